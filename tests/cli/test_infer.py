@@ -89,6 +89,14 @@ def test_a_file_that_holds_a_batch_gives_a_wav_for_each(infer):
     assert samples("two_0") != samples("two_1") == samples("a")
 
 
+def test_the_bad_utterances_of_a_batch_are_named_and_the_others_are_written(infer, capsys):
+    np.save("four.npy", np.stack([MEL, MEL * np.nan, MEL, MEL * np.inf]))
+    assert infer("four.npy", "a.npy") == 2
+    assert "four.npy: Of its utterances 0 to 3, these failed: 1, 3. The mel holds NaN" in capsys.readouterr().err
+    assert written() == ["a_synthesis.wav", "four_0_synthesis.wav", "four_2_synthesis.wav"]
+    assert samples("four_2") == samples("a")
+
+
 def test_a_mel_past_the_profile_is_written_whole(infer, vocoder):
     mel = np.tile(MEL, 40)
     np.save("long.npy", mel)

@@ -21,7 +21,7 @@ from trtwave.cli import console
 from trtwave.cli.many import OutputNames, for_each
 from trtwave.cli.mel import add_settings_options, settings_overrides
 from trtwave.compiler.cached import cached_bundle
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 from trtwave.progress import Progress
 from trtwave.runtime.load import find_device, load
 from trtwave.runtime.request import MelReader, read_options
@@ -116,17 +116,30 @@ def _convert(
     if array is None:
         array = mel_of_recording(path, replace(vocoder.mel_settings, **settings_overrides(args)), progress)
     mels = rows(MelReader(vocoder.spec.bands).read_whole(array, "The mel"), 2)
+    rate, batched = args.sample_rate or vocoder.mel_settings.sample_rate, len(mels) > 1
+    failures: dict[int, TrtwaveError] = {}
     for index, mel in enumerate(mels):
-        audio = _vocode(mel, vocoder, args, progress)
-        if names is None:
-            saturated = sum(map(_play, audio))
-        else:
-            target = names.take(path, index if len(mels) > 1 else None)
-            saturated = write_wav(target, audio, args.sample_rate or vocoder.mel_settings.sample_rate)
-            console.say(str(target))
-        if saturated:
-            message = f"{saturated:,} samples were beyond 1.0, and were clipped to full scale. A lower sigma may help."
-            warnings.warn(message, TrtwaveWarning, stacklevel=1)
+        target = names.take(path, index if batched else None) if names else None
+        try:
+            _deliver(_vocode(mel, vocoder, args, progress), target, rate)
+        except TrtwaveError as error:
+            failures[index] = error
+    if failures:
+        worst = max(failures.values(), key=lambda error: error.exit_status)
+        which = f"Of its utterances 0 to {len(mels) - 1}, these failed: {', '.join(map(str, failures))}. "
+        raise type(worst)(f"{which}{worst}") if batched else worst
+
+
+def _deliver(audio: Iterator[NDArray[np.float32]], target: Path | None, rate: int) -> None:
+    """Writes one utterance to a WAV, or with no target to standard output."""
+    if target is None:
+        saturated = sum(map(_play, audio))
+    else:
+        saturated = write_wav(target, audio, rate)
+        console.say(str(target))
+    if saturated:
+        message = f"{saturated:,} samples were beyond 1.0, and were clipped to full scale. A lower sigma may help."
+        warnings.warn(message, TrtwaveWarning, stacklevel=1)
 
 
 def _vocode(
