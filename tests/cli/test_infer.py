@@ -118,6 +118,7 @@ def test_bad_files_are_reported_by_name_and_the_others_are_written(infer, capsys
     Path("empty.npy").touch()
     Path("text.wav").write_text("not a recording")
     soundfile.write("silent.wav", np.zeros(0), 22050)
+    soundfile.write("instant.wav", np.zeros(1), 48000)
     causes = {
         "nan.npy": "NaN",
         "bands.npy": "80 bands",
@@ -130,6 +131,7 @@ def test_bad_files_are_reported_by_name_and_the_others_are_written(infer, capsys
         "empty.npy": "empty",
         "text.wav": "WAV or FLAC",
         "silent.wav": "no samples",
+        "instant.wav": "no samples",
         "missing.npy": "No such file",
         ".": "folder",
     }
@@ -138,7 +140,7 @@ def test_bad_files_are_reported_by_name_and_the_others_are_written(infer, capsys
     for error, (name, cause) in zip(errors, causes.items(), strict=True):
         assert error.startswith(f"error: {name}: ")
         assert cause in error.removeprefix(f"error: {name}: ")
-    assert "13 of 14" in summary
+    assert "14 of 15" in summary
     assert written() == ["a_synthesis.wav"]
 
 
@@ -299,6 +301,13 @@ def test_a_recording_that_was_cut_short_draws_a_warning(capsys):
     os.truncate("tone.wav", 3000)
     assert main(["mel", "tone.wav", "-o", "mels"]) == 0
     assert "tone.wav: The recording is shorter than its header says" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("gains", "cancels"), [([1, -0.9], True), ([1, 0], False), ([0, 0], False), ([1], False)])
+def test_channels_that_cancel_draw_a_warning(capsys, gains, cancels):
+    soundfile.write("tone.wav", np.outer(TONE, gains), 22050)
+    assert main(["mel", "tone.wav", "-o", "mels"]) == 0
+    assert ("opposite phase" in capsys.readouterr().err) == cancels
 
 
 def test_options_override_a_bundles_mel_settings(tmp_path, capsys):

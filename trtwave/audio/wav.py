@@ -26,14 +26,15 @@ def read_audio(path: Path, sample_rate: int, progress: Progress = SILENT) -> NDA
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
             greatest = max(file.frames * file.channels, math.ceil(file.frames * sample_rate / file.samplerate))
             limits.check("The recording", greatest, limits.AUDIO_SAMPLES, "samples", "Split it.")
-            audio: NDArray[np.float32] = file.read(dtype="float32", always_2d=True).mean(1)
+            channels = file.read(dtype="float32", always_2d=True)
             cut_short = re.search(r"^data : \d+ \(should be", file.extra_info, re.MULTILINE)
     except soundfile.LibsndfileError as error:
         raise InputError(
             f"The file cannot be read as audio: {error.error_string} Give a WAV or FLAC recording."
         ) from error
-    if audio.size == 0:
-        raise InputError("The recording holds no samples. Give one that is not empty.")
+    if len(channels) * sample_rate < file.samplerate:
+        raise InputError(f"The recording holds no samples at {sample_rate:,} Hz. Give one that is not empty.")
+    audio = _mono(channels)
     if cut_short:
         message = "The recording is shorter than its header says, so it may have been cut short."
         warnings.warn(message, TrtwaveWarning, stacklevel=2)
@@ -47,6 +48,17 @@ def read_audio(path: Path, sample_rate: int, progress: Progress = SILENT) -> NDA
     }
     if converted := ", ".join(name for name, differs in differences.items() if differs):
         progress.note(f"{path}: converted from {converted} to mono at {sample_rate:,} Hz.")
+    return audio
+
+
+def _mono(channels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The mean of [samples, channels]."""
+    audio: NDArray[np.float32] = channels.mean(1)
+    # Unrelated or silent channels leave the mean this much of their norm. Only opposed ones leave much less.
+    expected = np.linalg.norm(channels) / channels.shape[1]
+    if np.linalg.norm(audio) < expected / 4:
+        message = "The recording's channels are in opposite phase, and cancel in mono. Give one of them alone."
+        warnings.warn(message, TrtwaveWarning, stacklevel=3)
     return audio
 
 
