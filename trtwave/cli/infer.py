@@ -26,10 +26,11 @@ from trtwave.progress import Progress
 from trtwave.runtime.load import find_device, load
 from trtwave.runtime.request import MelReader, read_options
 from trtwave.runtime.scheduler import rows
+from trtwave.runtime.streaming import growing_pieces
 from trtwave.runtime.vocoder import Vocoder
 
 _FIRST_PIECE = 32
-"""Frames in a stream's first piece. Later ones double, so that audio starts early and little work goes on context."""
+"""Frames of mel."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -151,16 +152,11 @@ def _vocode(
     if frames <= vocoder.max_frames and not args.stream:
         yield vocoder(mel, **options)
         return
+    pieces = growing_pieces(mel, _FIRST_PIECE if args.stream else longest, longest)
     with progress.step(f"{frames:,} frames", frames) as advance:
-        for audio in vocoder.stream(_pieces(mel, _FIRST_PIECE if args.stream else longest, longest), **options):
+        for audio in vocoder.stream(pieces, **options):
             advance(audio.size // vocoder.spec.hop)
             yield audio
-
-
-def _pieces(mel: NDArray[np.float32], size: int, longest: int) -> Iterator[NDArray[np.float32]]:
-    while mel.size:
-        yield mel[:, :size]
-        mel, size = mel[:, size:], min(2 * size, longest)
 
 
 def _play(audio: NDArray[np.float32]) -> int:

@@ -32,6 +32,18 @@ def stream_audio(
     yield from state.emit(hold=0)
 
 
+def growing_pieces(mel: Array, first: int, largest: int, ahead: int = 0) -> Iterator[Array]:
+    """Cuts a whole mel for streaming, into pieces that double from `first` frames. The first has `ahead` more.
+
+    A small first piece is heard soon, and larger ones spend less of their work on context.
+    """
+    start, stop, size = 0, first + ahead, first
+    while start < mel.shape[-1]:
+        yield mel[..., start:stop]
+        size = min(2 * size, largest)
+        start, stop = stop, stop + size
+
+
 class _Stream:
     def __init__(
         self,

@@ -12,12 +12,13 @@ from trtwave.errors import InputError
 from trtwave.runtime.checks import check_outcome
 from trtwave.runtime.executor import Outcome
 from trtwave.runtime.request import Options, read_options
+from trtwave.runtime.streaming import growing_pieces
 from trtwave.runtime.vocoder import Vocoder
 
 Audio = NDArray[np.float32]
 
 _FIRST_PIECE, _LARGEST_PIECE = 32, 512
-"""Frames of audio. A small first piece comes soon, and larger ones spend less of their work on context."""
+"""Frames of audio."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,8 @@ def vocode_batch(vocoder: Vocoder, requests: Sequence[Request]) -> list[Audio | 
 
 def vocode_stream(vocoder: Vocoder, request: Request) -> Iterator[Audio]:
     """The request's audio in pieces [rows, samples]. Each is made only when it is asked for."""
-    return vocoder.stream(_pieces(request.mel, vocoder.context.right), **_keywords(request.options))
-
-
-def _pieces(mel: NDArray[np.float32], ahead: int) -> Iterator[NDArray[np.float32]]:
-    start, stop, size = 0, _FIRST_PIECE + ahead, _FIRST_PIECE
-    while start < mel.shape[-1]:
-        yield mel[..., start:stop]
-        size = min(2 * size, _LARGEST_PIECE)
-        start, stop = stop, stop + size
+    pieces = growing_pieces(request.mel, _FIRST_PIECE, _LARGEST_PIECE, vocoder.context.right)
+    return vocoder.stream(pieces, **_keywords(request.options))
 
 
 def _column(tensor: NDArray[Any] | None, default: float | None) -> Any:
