@@ -154,7 +154,7 @@ class Bench:
     ) -> Row:
         manifest, (times,) = self.bundle.manifest, sample(timer)
         median, p95 = map(float, np.percentile(times, [50, 95]))
-        comparable = np.isfinite(case.audio).all() and np.isfinite(audio).all()
+        snr_db = proof.score(case, audio, 0).snr_db
         return Row(
             runner,
             *case.shape,
@@ -166,7 +166,7 @@ class Bench:
             real_time=1000 * audio.size / median / manifest.mel.sample_rate,
             tflops=flops(manifest.spec, form, case.shape) / median / 1e9,
             gpu_bytes=memory,
-            snr_db=proof.score(case, audio, 0).snr_db if comparable else None,
+            snr_db=snr_db if np.isfinite(snr_db) else None,
         )
 
 

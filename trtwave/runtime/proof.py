@@ -17,6 +17,8 @@ MIN_SNR: dict[Precision, float] = {"fp16": 35.0, "fp32": 80.0}
 MAX_FRAME_ERROR = -25.0
 """No frame's error may be above this many dB of its utterance's level: a click hides in a whole clip's SNR."""
 
+_NOT_FINITE = "the audio holds NaN or infinity"
+
 
 class Score(msgspec.Struct, frozen=True):
     """How an engine did on one case. Each figure is that of the case's worst utterance."""
@@ -32,15 +34,17 @@ class Score(msgspec.Struct, frozen=True):
 
 def attempt(vocoder: Vocoder, case: Case, min_snr: float) -> Score:
     with suppress(NonFiniteAudioError):
-        audio = vocoder(case.mel, z=case.z)
-        if np.isfinite(audio).all():
-            return score(case, audio, min_snr)
+        found = score(case, vocoder(case.mel, z=case.z), min_snr)
+        if found.failure != _NOT_FINITE:
+            return found
     cause = ", the sign of an fp16 overflow; build with --precision fp32" if vocoder.precision == "fp16" else ""
-    return Score(case.name, *case.shape, failure=f"the audio holds NaN or infinity{cause}")
+    return Score(case.name, *case.shape, failure=_NOT_FINITE + cause)
 
 
 def score(case: Case, audio: NDArray[np.float32], min_snr: float) -> Score:
     batch, frames = case.shape
+    if not np.isfinite(audio).all():  # NaN would be under no bar.
+        return Score(case.name, batch, frames, failure=_NOT_FINITE)
     error = audio.astype(np.float64) - case.audio
     level = np.square(case.audio, dtype=np.float64).mean(axis=1, keepdims=True)
     relative = np.square(error).reshape(batch, frames, -1).mean(axis=2) / np.maximum(level, 1e-30)
