@@ -123,6 +123,18 @@ def test_an_untuned_engine_says_so_and_a_replayed_record_replaces_it(build, tmp_
     assert choices == [Choice(True, 300, 12), Choice(False, 129, 4)]
 
 
+@pytest.mark.parametrize(("tactics", "mixed"), [(["4", "1"], False), (["4", "5"], True), (["4", "12"], True)])
+def test_a_record_that_mixes_families_is_replayed_with_a_warning(build, tmp_path, capsys, tactics, mixed):
+    operations = [
+        Operation("folded", [Candidate(tactic, chosen=True)], batch=1, frames=frames)
+        for tactic, frames in zip(tactics, (64, 300), strict=True)
+    ]
+    operations.append(Operation("low-memory", [Candidate("10", chosen=True)], batch=1, frames=64))
+    write_record(Record("trtwave", arch="sm_90", operations=operations), tmp_path / "t.json")
+    assert build("-o", tmp_path / "b", "--tactics", tmp_path / "t.json") == 0
+    assert ("more than one family" in capsys.readouterr().err) == mixed
+
+
 @pytest.mark.parametrize(
     ("tactic", "arch", "message"), [("99", "sm_90", "chooses tactic 99"), ("1", "sm_86", "was made for sm_86")]
 )

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import trtwave
 from tests.runtime.support import cut, open_narrowed
 from tests.support import random_inputs, snr
+from trtwave.bundle.bundle import Bundle
+from trtwave.compiler.cuda_search import buckets
 from trtwave.runtime.vocoder import Vocoder
 
 seeds = st.integers(0, 2**64 - 1)
@@ -116,3 +118,15 @@ def test_the_theoretical_context_is_an_option(setup):
     pieces = list(setup.whole.stream(cut(mel, [110]), seed=1, context="theoretical"))
     assert [piece.size // 256 for piece in pieces] == [110 - 96, 110, 40, 96]
     assert_same(setup.whole(mel, seed=1), np.concatenate(pieces), setup.bar)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["voice_cuda_bundle", "random_cuda_bundle"])
+def test_a_tuned_engine_gives_an_utterance_the_same_bits_in_every_bucket(request, speech, name):
+    bundle, options = request.getfixturevalue(name), {"seed": 1, "sigma": 0.3, "denoise": 0.1}
+    quiet, long = speech[:, 208:227], np.tile(speech, 3)  # Quiet speech shows a change of rounding most.
+    with trtwave.load(bundle, "cuda") as vocoder:
+        solo = vocoder(quiet, **options)
+        for batch, frames in buckets(Bundle.open(bundle).manifest.engines[-1].profile):
+            others = [long[:, : frames - 30]] * batch
+            assert np.array_equal(vocoder([*others, quiet], **options)[-1], solo), (batch, frames)

@@ -1,5 +1,6 @@
 """The three origins of a `cuda` engine's tactics: a search, a record to replay, or nothing but the defaults."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from trtwave.bundle.cases import Case
 from trtwave.bundle.manifest import Profile, Traits
 from trtwave.compiler.cuda_search import OPERATIONS, RUNNER, buckets, search
 from trtwave.compiler.search import remembered
-from trtwave.errors import InputError
+from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.gpu import Gpu
 from trtwave.progress import Progress
 from trtwave.runtime.cuda import CHOICES, Choice
@@ -25,6 +26,10 @@ SOURCE_KEY = "kernel_source"
 """The entry of an engine's `details` that holds a hash of its kernels' source, flags and compiler."""
 
 _ONE_FAMILY = "Every shape's tactic is of one family, so that audio never depends on the size of the call."
+_MIXED_FAMILIES = (
+    "The record chooses tactics of more than one family, which round differently, so an utterance will not have the "
+    "same bits alone and in a batch. `trtwave tune` chooses from one family."
+)
 
 
 def untuned(arch: int) -> Record:
@@ -78,7 +83,7 @@ def install(record: Record, library: Library, folder: Path, profile: Profile, tr
 
 def _choices(record: Record, library: Library) -> list[Choice]:
     tactics = {str(tactic.id): tactic for tactic in library.tactics()}
-    choices = []
+    choices, families = [], {name: set[tuple[str, bool]]() for name in OPERATIONS.values()}
     for operation in record.operations:
         if choice := operation.choice:
             if choice.tactic not in tactics or not operation.batch or not operation.frames:
@@ -88,4 +93,7 @@ def _choices(record: Record, library: Library) -> list[Choice]:
                 )
             rows = operation.batch * (operation.frames + library.gap) - library.gap
             choices.append(Choice(operation.name == OPERATIONS[True], rows, tactics[choice.tactic].id))
+            families[operation.name].add(tactics[choice.tactic].family)
+    if any(len(each) > 1 for each in families.values()):
+        warnings.warn(_MIXED_FAMILIES, TrtwaveWarning, stacklevel=2)
     return choices
