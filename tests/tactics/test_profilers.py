@@ -36,6 +36,24 @@ def test_a_spreadsheet_may_save_the_csv_again(tmp_path, name, delimiter):
     assert read(tmp_path / name) == read(DATA / name)
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("name", ["nvprof.csv", "nsys.csv", "ncu.csv", "ncu_raw.csv"])
+def test_a_spreadsheet_may_reorder_the_columns(tmp_path, name, delimiter):
+    rows = list(csv.reader((DATA / name).read_text().splitlines()))
+    for step in (1, -1):
+        for first in range(len(rows[0])):
+            with (tmp_path / name).open("w", newline="") as out:
+                csv.writer(out, delimiter=delimiter).writerows((row[first:] + row[:first])[::step] for row in rows)
+            assert read(tmp_path / name) == read(DATA / name), (step, first)
+
+
+@pytest.mark.parametrize("prefix", ["job\tstep\t", "2026-01-02 03:04:05,678 "])
+@pytest.mark.parametrize("name", ["nvprof.csv", "nsys.csv", "nsys.txt", "ncu.csv", "ncu_raw.csv"])
+def test_a_loggers_prefix_is_not_taken_for_columns(tmp_path, name, prefix):
+    (tmp_path / name).write_text("".join(f"{prefix}{line}\n" for line in (DATA / name).read_text().splitlines()))
+    assert read(tmp_path / name) == read(DATA / name)
+
+
 def test_nsys_boxes_and_traces(tmp_path):
     (tmp_path / "stats").write_text(
         "+----------+-----------------+-----------+------+\n"

@@ -2,7 +2,7 @@
 
 import re
 
-from trtwave.tactics.readers.text import csv_cells, milliseconds, ungrouped, without_prefix
+from trtwave.tactics.readers.text import CsvHeader, header_start, milliseconds, ungrouped, without_prefix
 from trtwave.tactics.record import Layer, Record
 
 _DURATIONS = ("Duration", "gpu__time_duration.sum", "gpu__time_duration.avg")
@@ -26,7 +26,7 @@ _LAUNCH = re.compile(r" \(\d+, \d+, \d+\)x\(|, \d{4}-\w{3}-\d\d \d\d:|, Context 
 _CAPABILITY = re.compile(r"\bCC (\d+\.\d)")
 _COUNT = "[1-9][0-9]{0,18}"
 _INVOCATIONS = re.compile(f"Invocations ({_COUNT})")
-_CSV_HEADER = re.compile(r'(?:"?ID"?[,;\t])?"?Process ID"?[,;\t]')
+_CSV_HEADER = re.compile(r'(?:"?ID *"?[,;\t])?"?Process ID *"?[,;\t]|(?<=[,;\t])"?Process ID *"?$')
 
 
 class NcuReader:
@@ -42,15 +42,14 @@ class NcuReader:
         self._timed: object = None
         """The launch whose duration was last counted, since a page may give it under two names."""
         self._id: object = 0
-        self._columns: list[str] = []
+        self._header: CsvHeader | None = None
         self._units: dict[str, str] = {}
-        self._prefix = ""
 
     def feed(self, number: int, line: str) -> bool:
         previous, self._previous = self._previous, line
         if "Process ID" in line and (header := _CSV_HEADER.search(line)):
-            self._prefix, self._columns = line[: header.start()], csv_cells(line[header.start() :])
-        elif self._columns and self._csv_row(csv_cells(line, self._prefix)):
+            self._header = CsvHeader(line, header_start(line, header.start()))
+        elif self._header and self._csv_row(self._header.row(line)):
             pass
         elif ", " in line and (launch := _LAUNCH.search(line)):
             invocations, capability = _INVOCATIONS.search(line), _CAPABILITY.search(line)
@@ -68,8 +67,7 @@ class NcuReader:
             return False
         return True
 
-    def _csv_row(self, cells: list[str]) -> bool:
-        row = dict(zip(self._columns, cells, strict=False))
+    def _csv_row(self, row: dict[str, str]) -> bool:
         if "Kernel Name" not in row:
             return False
         self._set_arch(row.get("CC", ""))
@@ -105,4 +103,4 @@ class NcuReader:
 
     def records(self) -> list[Record]:
         self._record.layers = list(self._kernels.values())
-        return [self._record] if self._kernels or self._columns else []
+        return [self._record] if self._kernels or self._header else []

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from trtwave.tactics.readers.text import csv_cells, milliseconds, ungrouped, without_prefix
+from trtwave.tactics.readers.text import csv_cells, header_start, milliseconds, ungrouped, without_prefix
 from trtwave.tactics.record import Kind, Layer, Record
 
-_FIRST_COLUMN = re.compile(r'(?:[|"] *)?(?:Time ?\(%\)|Start ?\(\w+\)|NVTX Range\b|Range\b)')
+_FIRST_COLUMN = re.compile(r'(?:[|"] *)?(?:Time ?\(%\)|Start ?\(\w+\)|NVTX Range\b|(?<!Total )Range\b)')
 _COLUMN = re.compile(r"(?:Total |Num )?\w+(?: ?\([^)]*\))?")
 _TIME_COLUMN = re.compile(r"(?:Total (Proj )?Time|Duration) ?(?:\((\w+)\))?")
 _CALL_COLUMNS = ("Instances", "Range Instances", "Kern Inst", "Count", "Operations")
@@ -35,7 +35,7 @@ class NsysReader:
 
     def feed(self, number: int, line: str) -> bool:
         if ("Total " in line or "Duration" in line) and (first := _FIRST_COLUMN.search(line)):
-            start = 0 if line[: first.start()].endswith((",", ";")) else first.start()  # A spreadsheet moved it.
+            start = header_start(line, first.start())
             return self._header(line[:start], line[start:].strip())
         if self._table is None:
             return False
@@ -90,7 +90,7 @@ def _cells(row: str, separator: str, count: int | None = None) -> list[str]:
     if separator == "|":
         return [cell.strip() for cell in row.strip("|").split("|")]
     if separator != " ":
-        return csv_cells(row)
+        return csv_cells(row, separator)
     cells = re.split(r"\s{2,}", row)
     # Where a web page has collapsed the spaces, only the last cell can hold any.
     return cells if count in (None, len(cells)) else row.split(None, (count or 1) - 1)

@@ -2,7 +2,7 @@
 
 import re
 
-from trtwave.tactics.readers.text import csv_cells, milliseconds
+from trtwave.tactics.readers.text import CsvHeader, header_start, milliseconds
 from trtwave.tactics.record import Layer, Record
 
 _TIME = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d+)?"
@@ -24,30 +24,27 @@ class NvprofReader:
 
     def __init__(self) -> None:
         self._layers: list[Layer] = []
-        self._prefix: str | None = None
+        self._header: CsvHeader | None = None
         self._type = _GPU
         self._range: Layer | None = None
-        self._columns: list[str] = []
         self._unit: str | None = None
 
     def feed(self, number: int, line: str) -> bool:
-        if "Time(%)" in line and (header := _HEADER.search(line)):
-            self._prefix, self._range, self._unit = line[: header.start()], None, None
-            self._columns = csv_cells(line[header.start() :])
+        if "Time(%)" in line and (header := _header(line)):
+            self._header, self._range, self._unit = header, None, None
         elif "== " in line and line.rstrip().endswith(("API calls:", "Profiling result:")):
             self._type = "API calls" if "API" in line else _GPU
-        elif self._prefix is None:
+        elif self._header is None:
             return False
         elif "%" in line and (row := _ROW.search(line)):
             self._row(
                 row["type"], milliseconds(row["total"], row["unit"]), row["calls"], row["name"].strip().strip('"')
             )
         else:
-            return len(self._columns) > 1 and self._csv_row(csv_cells(line, self._prefix))
+            return len(self._header.columns) > 1 and self._csv_row(self._header.row(line))
         return True
 
-    def _csv_row(self, cells: list[str]) -> bool:
-        row = dict(zip(self._columns, cells, strict=False))
+    def _csv_row(self, row: dict[str, str]) -> bool:
         calls = re.fullmatch(r"([0-9]{1,20})(?:\.0+)?", row.get("Calls", ""))
         if row.get("Time(%)") == "%":
             self._unit = row.get("Time")
@@ -72,4 +69,11 @@ class NvprofReader:
             self._layers.append(Layer(name, total_ms / int(calls), int(calls), kind="kernel"))
 
     def records(self) -> list[Record]:
-        return [] if self._prefix is None else [Record("nvprof", layers=self._layers)]
+        return [] if self._header is None else [Record("nvprof", layers=self._layers)]
+
+
+def _header(line: str) -> CsvHeader | None:
+    if usual := _HEADER.search(line):
+        return CsvHeader(line, header_start(line, usual.start()))
+    reordered = CsvHeader(line)
+    return reordered if {"Time(%)", "Time", "Calls", "Name"} <= set(reordered.columns) else None

@@ -82,14 +82,34 @@ def _prefix_pattern(example: str) -> re.Pattern[str]:
     return re.compile("".join(r"\s*+" + (r"\d++" if piece.isdecimal() else re.escape(piece)) for piece in pieces))
 
 
-def csv_cells(line: str, prefix: str = "") -> list[str]:
-    """One line of CSV, with the commas of the profilers or the semicolons or tabs of a spreadsheet.
+class CsvHeader:
+    """Names the cells of the rows under it. They have the profilers' commas, or a spreadsheet's semicolons or tabs."""
 
-    `prefix` is what a logger put before the header. With none, a tab at the start follows an empty cell.
-    """
-    line = without_prefix(line, prefix) if prefix else line
-    separator = re.match(r'(?:"[^"]*+"|[^,;\t])*+([;\t])', line)
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator[1] if separator else ","), [])]
+    def __init__(self, line: str, start: int = 0) -> None:
+        """`start` is the end of what a logger put before it."""
+        self._prefix, header = line[:start], line[start:]
+        self._separator = _separator(header)
+        self.columns = csv_cells(header, self._separator)
+
+    def row(self, line: str) -> dict[str, str]:
+        line = without_prefix(line, self._prefix) if self._prefix else line  # A first tab follows an empty cell.
+        return dict(zip(self.columns, csv_cells(line, self._separator), strict=False))
+
+
+def csv_cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+
+
+def header_start(line: str, column: int) -> int:
+    """Where a header starts, given where its usual first column is: after a logger's prefix, or after other columns."""
+    separator = _separator(line)
+    # A logger may end its prefix with a tab or two, and a table has four columns at least.
+    return 0 if line[:column].rstrip(" ").endswith(separator) and line.count(separator) >= 3 else column
+
+
+def _separator(header: str) -> str:
+    """Only a header shows it: in a row, a kernel's name or a number may hold commas."""
+    return max(",;\t", key=header.count)
 
 
 def milliseconds(value: str | float, unit: str = "ms") -> float | None:
