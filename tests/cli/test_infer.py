@@ -296,6 +296,13 @@ def test_other_recordings_are_converted_with_a_notice(capsys, name, rate, channe
     assert snr(np.exp(trtwave.mel(TONE)), np.exp(np.load("mels/t.npy"))) > 50
 
 
+def test_a_recording_is_empty_only_if_it_resamples_to_nothing(capsys):
+    for size in range(3):
+        soundfile.write(f"{size}.wav", np.zeros(size), 48000)
+    assert main(["mel", "0.wav", "1.wav", "2.wav", "-o", "out"]) == 2
+    assert (written(), capsys.readouterr().err.count("no samples")) == (["2.npy"], 2)
+
+
 def test_a_recording_that_was_cut_short_draws_a_warning(capsys):
     soundfile.write("tone.wav", TONE, 22050)
     os.truncate("tone.wav", 3000)

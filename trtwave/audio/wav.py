@@ -26,20 +26,19 @@ def read_audio(path: Path, sample_rate: int, progress: Progress = SILENT) -> NDA
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
             greatest = max(file.frames * file.channels, math.ceil(file.frames * sample_rate / file.samplerate))
             limits.check("The recording", greatest, limits.AUDIO_SAMPLES, "samples", "Split it.")
-            channels = file.read(dtype="float32", always_2d=True)
+            audio = _mono(file.read(dtype="float32", always_2d=True))
             cut_short = re.search(r"^data : \d+ \(should be", file.extra_info, re.MULTILINE)
     except soundfile.LibsndfileError as error:
         raise InputError(
             f"The file cannot be read as audio: {error.error_string} Give a WAV or FLAC recording."
         ) from error
-    if len(channels) * sample_rate < file.samplerate:
+    if file.samplerate != sample_rate:
+        audio = soxr.resample(audio, file.samplerate, sample_rate)
+    if audio.size == 0:
         raise InputError(f"The recording holds no samples at {sample_rate:,} Hz. Give one that is not empty.")
-    audio = _mono(channels)
     if cut_short:
         message = "The recording is shorter than its header says, so it may have been cut short."
         warnings.warn(message, TrtwaveWarning, stacklevel=2)
-    if file.samplerate != sample_rate:
-        audio = soxr.resample(audio, file.samplerate, sample_rate)
     differences = {
         f"{file.samplerate:,} Hz": file.samplerate != sample_rate,
         "stereo" if file.channels == 2 else f"{file.channels} channels": file.channels != 1,
