@@ -47,6 +47,11 @@ def test_a_spreadsheet_may_reorder_the_columns(tmp_path, name, delimiter):
             assert read(tmp_path / name) == read(DATA / name), (step, first)
 
 
+def test_a_spreadsheet_may_keep_three_columns_in_any_order(tmp_path):
+    (tmp_path / "trace.csv").write_text("Name,Duration (ns),Start (ns)\ncopy,2000,1\n")
+    assert rows(read(tmp_path / "trace.csv"), "kernel") == {"copy": (0.002, 1)}
+
+
 @pytest.mark.parametrize("prefix", ["job\tstep\t", "2026-01-02 03:04:05,678 "])
 @pytest.mark.parametrize("name", ["nvprof.csv", "nsys.csv", "nsys.txt", "ncu.csv", "ncu_raw.csv"])
 def test_a_loggers_prefix_is_not_taken_for_columns(tmp_path, name, prefix):

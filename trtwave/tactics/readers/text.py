@@ -103,8 +103,9 @@ def csv_cells(line: str, separator: str) -> list[str]:
 def header_start(line: str, column: int) -> int:
     """Where a header starts, given where its usual first column is: after a logger's prefix, or after other columns."""
     separator = _separator(line)
-    # A logger may end its prefix with a tab or two, and a table has four columns at least.
-    return 0 if line[:column].rstrip(" ").endswith(separator) and line.count(separator) >= 3 else column
+    if separator == "\t" and line.count("\t") <= 2:  # A logger may end its prefix with a tab or two.
+        return column
+    return 0 if line[:column].rstrip(" ").endswith(separator) else column
 
 
 def _separator(header: str) -> str:
