@@ -35,6 +35,8 @@ LENGTHS = (130, 1, 9)
 """Together, a whole tile of rows and a part of one."""
 SHORT_CALLS = ((9, 1), (50,), (90,), (100,), (200,))
 """With `LENGTHS`, every height of tile of a tactic for short input, and two tiles."""
+LONG_CALL, LONG_TACTICS = (6400,), ("mma_fused", "wgmma_fused_pair")
+"""On 132 multiprocessors, the taller tile of the first, and tiles in pairs for the second."""
 _NVTX = "NVTX_INJECTION64_PATH"
 SETTINGS = MelSettings(n_fft=64, hop=16, window=64, bands=33)
 """The bands give the folded conditioning three blocks, which is more than one stage of any kernel."""
@@ -77,12 +79,15 @@ def main() -> int:
             with closing(Kernels(library, weights, gpu.index, variant=variant, rows=1)) as kernels:
                 wanted = (tactic.id for tactic in library.tactics() if channels <= NARROW or not tactic.portable)
                 tactics = [tactic for tactic in wanted if not kernels.unsupported(tactic)]
-                outputs += [audio(kernels, tactic) for tactic in tactics + tactics[-1:]]  # The last replays a graph.
-                for short in (each.id for each in library.tactics() if each.max_rows and each.id in tactics):
-                    worst += [
-                        np.abs(audio(kernels, short, call) - audio(kernels, tactics[0], call)).max()
-                        for call in SHORT_CALLS
-                    ]
+                outputs += [audio(kernels, tactic) for tactic in tactics + tactics[:1]]  # The last replays a graph.
+                calls = [(each.id, call) for each in library.tactics() if each.max_rows for call in SHORT_CALLS]
+                if channels == NARROW and variant == library.VARIANTS[0]:
+                    calls += [(each.id, LONG_CALL) for each in library.tactics() if each.name in LONG_TACTICS]
+                worst += [
+                    np.abs(audio(kernels, tactic, call) - audio(kernels, tactics[0], call)).max()
+                    for tactic, call in calls
+                    if tactic in tactics
+                ]
         worst.append(np.ptp(outputs, axis=0).max() if outputs else 0)
         print(f"{channels} channels: {len(outputs)} runs differ by at most {worst[-1]:.1e}")
     return 0 if np.max(worst) < 1e-2 else 1

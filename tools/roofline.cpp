@@ -11,11 +11,11 @@ using namespace trtwave;
 int main() {
   const Geometry stock{80, 4, 8, 32, 256, 8, true};
   const double layers = 12 * (7 + 0.35);  // A flow's first layer has about a third of the others' products.
-  const std::pair<const char*, Card> cards[] = {{"A10", {72, 1.695e9, 512, 600e9, false}},
-                                                {"RTX 3090", {82, 1.695e9, 256, 936e9, false}},
-                                                {"L4", {58, 2.04e9, 512, 300e9, false}},
-                                                {"A100 40 GB", {108, 1.41e9, 1024, 1555e9, false}},
-                                                {"H200", {132, 1.98e9, 1024, 4800e9, true}}};
+  const std::pair<const char*, Card> cards[] = {{"A10", {72, 1.695e9, 512, 600e9}},
+                                                {"RTX 3090", {82, 1.695e9, 256, 936e9}},
+                                                {"L4", {58, 2.04e9, 512, 300e9}},
+                                                {"A100 40 GB", {108, 1.41e9, 1024, 1555e9}},
+                                                {"H200", {132, 1.98e9, 1024, 4800e9}}};
   const int rows[] = {862, 8 * (862 + stock.gap()) - stock.gap()};
   for (const int each : rows) {
     const Roofline layer(stock, each, cards[0].second);

@@ -100,11 +100,15 @@ __global__ void write_segments(Segments segments, int hop, Samples samples, Deno
   const int index = segments.before(blockIdx.x);
   const PlacedSegment segment = segments.table[index];
   const int t = blockIdx.x - segment.first_row;
+  trtwave_outcome& report = segments.reports[index];
+  if (t == 0 && threadIdx.x == 0) {
+    report.mel_low = segments.outcomes[index].mel_low, report.mel_high = segments.outcomes[index].mel_high;
+  }
   if (t < segment.skip || t >= segment.skip + segment.keep) return;
   for (int n = t * hop + threadIdx.x; n < (t + 1) * hop; n += blockDim.x) {
     const float value = segment.denoise == 0 ? samples(segment, n) : overlap_add(segment, denoiser, frames, hop, n);
     segment.out[n - segment.skip * hop] = value;
-    if (!isfinite(value)) segments.outcomes[index].audio_finite = 0;
+    if (!isfinite(value)) report.audio_finite = 0;
   }
 }
 

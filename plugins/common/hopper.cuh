@@ -152,6 +152,11 @@ __device__ __forceinline__ void raise_counters(int* first, int count) {
   for (int i = 0; i < count; ++i) asm volatile("red.relaxed.gpu.global.add.s32 [%0], 1;" ::"l"(first + i) : "memory");
 }
 
+// The same for one counter. It is quicker, since it need not also acquire.
+__device__ __forceinline__ void raise_counter(int* counter) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
 // Returns when the counter has reached `expected`. The stores that came before are then visible.
 __device__ __forceinline__ void await_counter(const int* counter, int expected) {
   for (Deadline deadline;; deadline.check()) {

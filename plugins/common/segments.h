@@ -34,7 +34,8 @@ struct PlacedSegment {
 
 struct Segments {
   const PlacedSegment* table;
-  trtwave_outcome* outcomes;
+  trtwave_outcome* outcomes;  // in GPU memory, where the first kernel gathers them
+  trtwave_outcome* reports;   // where the last kernel leaves them
   int count;
 
   // The last that starts at or before a row.

@@ -1,4 +1,4 @@
-// Carries one call's segments to the GPU in a single copy, and its results back in another.
+// Carries one call's segments to the GPU in a single copy, and its results back in at most one more.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +17,8 @@ namespace trtwave {
 //   | table | host mel and noise | outcomes | host audio |
 //   |<---------------- send() ------------->|
 //                                |<------ fetch() ------>|
+//
+// A copy back would start only once the kernels have ended, so they write short results to the pinned bytes themselves.
 class Staging {
  public:
   explicit Staging(const FrameSizes& sizes) : sizes_(sizes) {}
@@ -52,6 +54,8 @@ class Staging {
     return rows;
   }
 
+  int used_rows() const { return entries_.back().first_row + entries_.back().segment.frames; }
+
   // Makes room for the placed segments, or with none placed, for any. It never takes more than bytes() of `room` rows.
   void reserve(int room) {
     if (capacity_ && end_ <= capacity_) return;
@@ -79,17 +83,19 @@ class Staging {
       const trtwave_segment& s = entry.segment;
       const auto [mel, mel_stride] = stage(s.mel, entry.mel, sizes_.bands, s.frames);
       const auto [z, z_stride] = stage(s.z, entry.z, sizes_.noise_channels, int64_t(s.frames) * sizes_.noise_steps);
-      float* out = stage(s.out, entry.out, 0, 0).first;
+      float* out = static_cast<float*>(on_host(s.out) ? results() + entry.out : s.out.data);
       *placed++ = {mel,      z,      out,    mel_stride, z_stride, s.position, s.seed, entry.first_row,
                    s.frames, s.skip, s.keep, s.sigma,    s.denoise};
       *outcome++ = {INFINITY, -INFINITY, 1};
     }
     upload(device_.get(), host_.get(), audio_, stream);
     return {reinterpret_cast<const PlacedSegment*>(device_.get()),
-            reinterpret_cast<trtwave_outcome*>(device_.get() + outcomes_), int(entries_.size())};
+            reinterpret_cast<trtwave_outcome*>(device_.get() + outcomes_),
+            reinterpret_cast<trtwave_outcome*>(results() + outcomes_), int(entries_.size())};
   }
 
   void fetch(cudaStream_t stream) {
+    if (results() == host_.get()) return;
     check(cudaMemcpyAsync(host_.get() + outcomes_, device_.get() + outcomes_, end_ - outcomes_, cudaMemcpyDeviceToHost,
                           stream),
           "copying from the GPU");
@@ -112,7 +118,7 @@ class Staging {
   }
 
  private:
-  static constexpr size_t kPageBytes = 4096;
+  static constexpr size_t kPageBytes = 4096, kShortResultBytes = 256 * 1024;
 
   // Where a segment's host buffers lie among the bytes.
   struct Entry {
@@ -121,6 +127,7 @@ class Staging {
     size_t mel, z, out;
   };
 
+  char* results() const { return end_ - outcomes_ <= kShortResultBytes ? host_.get() : device_.get(); }
   static bool on_host(const trtwave_buffer& buffer) { return buffer.data && buffer.on_host; }
   size_t out_bytes(const trtwave_segment& segment) const { return size_t(segment.keep) * sizes_.hop * sizeof(float); }
 

@@ -54,7 +54,8 @@ class Stopwatch {
 
 // One call, with its segments on their way to the GPU.
 struct Call {
-  int tactic, rows;
+  int tactic;
+  int rows, used_rows;  // of the workspace, and of the segments with the gaps between them
   Segments segments;
   bool denoises;  // some segment asks for it
   char* scratch;  // of scratch_bytes(rows) or more, with any content
@@ -88,7 +89,8 @@ struct trtwave_vocoder {
     Owned<cudaStream_t, cudaStreamSynchronize> drain(stream);
 
     Stopwatch stopwatch(timing, stream);
-    const Call call{tactic, rows, staging_.send(stream), denoises, scratch_.get(), stream, stopwatch};
+    const Call call{tactic, rows,     staging_.used_rows(), staging_.send(stream), denoises, scratch_.get(),
+                    stream, stopwatch};
     stopwatch.time_kernels([&] { enqueue(call); });
     staging_.fetch(stream);
     while_waiting(call);

@@ -53,6 +53,22 @@ __device__ __forceinline__ void mma_16x8x16(float* d, uint4 a, uint32_t b0, uint
 #endif
 }
 
+// The compiler would make a branch of each of these two, and work out the address anew behind it.
+__device__ __forceinline__ uint4 load_if(bool wanted, const uint4* global) {
+  uint4 value{};
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %4, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%5]; }"
+               : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+               : "r"(int(wanted)), "l"(global)
+               : "memory");
+  return value;
+}
+
+__device__ __forceinline__ void store_if(bool wanted, uint4* global, uint4 value) {
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int(wanted)),
+               "l"(global), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+               : "memory");
+}
+
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -23,7 +23,9 @@ struct Samples {
 
 // A block for each row.
 __global__ void read_segments(const __grid_constant__ Layers layers, Segments segments,
-                              const __grid_constant__ NoiseOrder order, float* audio) {
+                              const __grid_constant__ NoiseOrder order, Flows flows) {
+  SlotCondition condition;
+  condition.load(flows.couplings[0], threadIdx.x % kSlots);
   const int row = blockIdx.x, index = segments.before(row);
   const PlacedSegment segment = segments.table[index];
   const int t = row - segment.first_row;
@@ -33,41 +35,42 @@ __global__ void read_segments(const __grid_constant__ Layers layers, Segments se
   if (inside && threadIdx.x < 32)
     note_range(segments.outcomes[index], segment.mel + t, layers.bands, segment.mel_stride);
 
-  for (int i = threadIdx.x; i < layers.phases * kSlots; i += blockDim.x) {
-    const int phase = i / kSlots, slot = i % kSlots, z_row = order.row_of_slot[slot];
+  for (int i = threadIdx.x; i < round_up(layers.phases * kSlots, 32); i += blockDim.x) {  // A whole warp must select.
+    const Slot slot{i / kSlots, row, i % kSlots};
+    const int z_row = order.row_of_slot[slot.index];
     float value = 0;
-    if (inside && slot < layers.group) {
-      const uint64_t sample = ((segment.position + t) * layers.phases + phase) * layers.group + z_row;
-      value = segment.z ? segment.z[z_row * segment.z_stride + t * layers.phases + phase]
+    if (inside && slot.phase < layers.phases && slot.index < layers.group) {
+      const uint64_t sample = ((segment.position + t) * layers.phases + slot.phase) * layers.group + z_row;
+      value = segment.z ? segment.z[z_row * segment.z_stride + t * layers.phases + slot.phase]
                         : segment.sigma * gaussian(segment.seed, sample);
     }
-    audio[layers.index(phase, row) * kSlots + slot] = value;
+    const float kept = condition.select(value);
+    if (slot.phase >= layers.phases) break;
+    flows.audio[layers.index(slot.phase, row) * kSlots + slot.index] = value;
+    begin_flow(layers, slot, inside, kept);
   }
 }
 
-__global__ void couple_columns(const __grid_constant__ Layers layers, Flows flows, int next) {
+__global__ void couple_columns(const __grid_constant__ Layers layers, Flows flows, int flow) {
   const Slot slot = Slot::of_thread();
+  const bool owned = layers.owner[slot.row] >= 0;
   float& audio = flows.audio[layers.index(slot.phase, slot.row) * kSlots + slot.index];
-  SlotCondition condition;
-  condition.load(flows.couplings[next], slot.index);
-  float value = audio;
-  if (next > 0) {
-    SlotCoupling coupling;
-    coupling.load(flows.couplings[next - 1], slot.index);
-    audio = value = coupling.apply(value, layers.out_at(slot.phase, slot.row)[slot.index]);
-  }
-  if (next < flows.count) begin_flow(layers, slot, condition.select(value));
+  SlotCoupling coupling;
+  SlotCondition next;
+  coupling.load(flows.couplings[flow], slot.index), next.load(flows.couplings[flow + 1], slot.index);
+  const float value = audio = coupling.apply(audio, layers.out_at(slot.phase, slot.row)[slot.index]);
+  if (flow + 1 < flows.count) begin_flow(layers, slot, owned, next.select(value));
 }
 
 }  // namespace
 
-void begin_segments(const Layers& layers, const Segments& segments, const NoiseOrder& order, float* audio,
+void begin_segments(const Layers& layers, const Segments& segments, const NoiseOrder& order, const Flows& flows,
                     Queue& queue) {
-  queue.launch(read_segments, {dim3(layers.rows), kThreads}, layers, segments, order, audio);
+  queue.launch(read_segments, {dim3(layers.rows), kThreads}, layers, segments, order, flows);
 }
 
-void couple(const Layers& layers, const Flows& flows, int next, Queue& queue) {
-  queue.launch(couple_columns, {Slot::grid(layers), Slot::kThreads}, layers, flows, next);
+void couple(const Layers& next, const Flows& flows, int flow, Queue& queue) {
+  queue.launch(couple_columns, {Slot::grid(next), Slot::kThreads}, next, flows, flow);
 }
 
 void finish_segments(const Layers& layers, const Call& call, const Denoiser& denoiser, const float* audio,

@@ -12,11 +12,12 @@ struct NoiseOrder {
   int row_of_slot[kSlots];
 };
 
-void begin_segments(const Layers& layers, const Segments& segments, const NoiseOrder& order, float* audio,
+// Fills the window and the audio, and readies `layers` for the first flow.
+void begin_segments(const Layers& layers, const Segments& segments, const NoiseOrder& order, const Flows& flows,
                     Queue& queue);
 
-// Applies the coupling of the flow before `next`, and readies `layers` for flow `next`, where there are such flows.
-void couple(const Layers& layers, const Flows& flows, int next, Queue& queue);
+// Applies a flow's coupling. Unless that flow is the last, it readies `next` for the one after.
+void couple(const Layers& next, const Flows& flows, int flow, Queue& queue);
 
 void finish_segments(const Layers& layers, const Call& call, const Denoiser& denoiser, const float* audio,
                      float* frames);

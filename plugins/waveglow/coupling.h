@@ -9,10 +9,10 @@
 namespace trtwave {
 
 // What a flow does with its layers' output.
-struct Coupling {
+struct alignas(16) Coupling {
+  float inverse[kSlots][kSlots];  // the identity outside the flow's slots
   int half_width;                 // 0 in the entry after the last flow's
   int first_kept, first_changed;  // slots
-  float inverse[kSlots][kSlots];  // the identity outside the flow's slots
 };
 
 // Flows that run one after another. The weights and the biases of each follow those of the one before.

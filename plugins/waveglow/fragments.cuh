@@ -65,7 +65,15 @@ __device__ __forceinline__ void store_32_columns(const uint32_t* pairs, half* ta
 class RowPair {
  public:
   __device__ __forceinline__ RowPair(const Layers& layers, int layer, int phase, int warp_row)
-      : layers_(layers), layer_(layer), phase_(phase), row_(warp_row + lane() / 4) {}
+      : layers_(layers), layer_(layer), phase_(phase), warp_row_(warp_row) {}
+
+  __device__ __forceinline__ RowPair below(int fragments) const {
+    return {layers_, layer_, phase_, warp_row_ + 16 * fragments};
+  }
+
+  __device__ __forceinline__ bool inside() const {
+    return warp_row_ < layers_.rows;
+  }  // Rows come in 32s, so all 16 are.
 
   template <int Channels>
   __device__ __forceinline__ void store_gated(const uint32_t* gated, int channel) const {
@@ -73,7 +81,7 @@ class RowPair {
     for (int h = 0; h < 2; ++h) {
       half* target = layers_.planes_at(layers_.gated_plane(phase_), row(h)) + channel;
 #pragma unroll
-      for (int i = 0; i < Channels / 32; ++i) store_32_columns(gated + 8 * i + h, target + 32 * i, inside(h));
+      for (int i = 0; i < Channels / 32; ++i) store_32_columns(gated + 8 * i + h, target + 32 * i, inside());
     }
   }
 
@@ -82,7 +90,7 @@ class RowPair {
   __device__ __forceinline__ void load_x(uint4* x, int channel) const {
 #pragma unroll
     for (int i = 0; i < Channels / 16; ++i) {
-      x[i] = layer_ > 0 && inside(i % 2) ? __ldcg(x_at(layer_, i % 2, channel) + i / 2 * 4) : uint4{};
+      x[i] = load_if(layer_ > 0 && inside(), x_at(layer_, i % 2, channel) + i / 2 * 4);
     }
   }
 
@@ -100,9 +108,20 @@ class RowPair {
     }
   }
 
+  // The input's own tap, as a tensor-core A operand. It is all that `start` reads.
+  __device__ __forceinline__ void load_input(uint32_t (&input)[4]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const half* tap = layers_.input + layers_.index(phase_, row(i % 2)) * kBlock + 16 * kOwnTap;
+      input[i] = inside() ? __ldcg(reinterpret_cast<const uint32_t*>(tap + i / 2 * 8) + quad_lane()) : 0;
+    }
+  }
+
   // Bit h is set if row h belongs to an utterance.
   __device__ __forceinline__ int owned() const {
-    return (inside(0) && layers_.owner[row(0)] >= 0) | (inside(1) && layers_.owner[row(1)] >= 0) << 1;
+    const int* owner = layers_.owner + row(0);
+    const int owners[] = {inside() ? owner[0] : -1, inside() ? owner[8] : -1};
+    return (owners[0] >= 0) | (owners[1] >= 0) << 1;
   }
 
   // The i-th 16 bytes of x, as load_x() numbers them.
@@ -117,15 +136,14 @@ class RowPair {
   __device__ __forceinline__ void store_x(const float* acc, int channel, int owned) const {
 #pragma unroll
     for (int i = 0; i < Channels / 16; ++i) {
-      const uint4 value = new_x(acc, i, owned);
-      if (inside(i % 2)) x_at(layer_ + 1, i % 2, channel)[i / 2 * 4] = value;
+      store_if(inside(), x_at(layer_ + 1, i % 2, channel) + i / 2 * 4, new_x(acc, i, owned));
     }
   }
 
   __device__ __forceinline__ void load_out(float* out) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float2 pair = inside(h) ? __ldcg(out_at(h)) : float2{};
+      const float2 pair = inside() ? __ldcg(out_at(h)) : float2{};
       out[2 * h] = pair.x;
       out[2 * h + 1] = pair.y;
     }
@@ -134,7 +152,7 @@ class RowPair {
   __device__ __forceinline__ void store_out(const float (&out)[4]) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      if (inside(h)) *out_at(h) = make_float2(out[2 * h], out[2 * h + 1]);
+      if (inside()) *out_at(h) = make_float2(out[2 * h], out[2 * h + 1]);
     }
   }
 
@@ -143,17 +161,17 @@ class RowPair {
   }
 
  private:
-  __device__ __forceinline__ int row(int h) const { return row_ + 8 * h; }
-  __device__ __forceinline__ bool inside(int h) const { return row(h) < layers_.rows; }
+  __device__ __forceinline__ int row(int h) const { return warp_row_ + lane() / 4 + 8 * h; }
   __device__ __forceinline__ uint4* x_at(int layer, int h, int channel) const {
-    return reinterpret_cast<uint4*>(layers_.planes_at(layers_.x_plane(layer, phase_), row(h)) + channel) + quad_lane();
+    half* first = layers_.planes_at(layers_.x_plane(layer, phase_), lane() / 4) + 8 * quad_lane();
+    return reinterpret_cast<uint4*>(first + ptrdiff_t(warp_row_ + 8 * h) * layers_.channels + channel);
   }
   __device__ __forceinline__ float2* out_at(int h) const {
     return reinterpret_cast<float2*>(layers_.out_at(phase_, row(h))) + quad_lane();
   }
 
   const Layers& layers_;
-  const int layer_, phase_, row_;
+  const int layer_, phase_, warp_row_;
 };
 
 }  // namespace trtwave

@@ -1,17 +1,18 @@
-// All the layers of a flow in one persistent kernel, for sm_90. layout.h has the maths and the memory layout.
+// Every layer of every flow in one persistent kernel, for sm_90. layout.h has the maths and the memory layout.
 //
 // A block has three warpgroups:
 //
 //   warp 0      the producer, which streams operands into a ring of stages by TMA
 //   warps 1, 2  announcers, which tell other blocks that an item is done, so that no consumer waits on a fence
 //   warp 3      the scheduler, which draws the cluster's items (hopper_schedule.cuh)
-//   warps 4-11  two consumers, which multiply with wgmma, gate in registers and store
+//   warps 4-11  two consumers, which multiply with wgmma, gate in registers, store, and apply each flow's coupling
 //
-// Blocks may run in pairs that take two phases of the same rows. The two need the same weights, or, for the folded
-// conditioning, the same rows. Each reads half and multicasts it, which spares a third of the traffic from L2.
+// Blocks may run in pairs that need the same weights or the same rows. Each reads half and multicasts it, which spares
+// a third of the traffic from L2.
 //
-// On an H200, prefetching the next layer's weights into L2 made this kernel slower. Programmatic dependent launch, and
-// having the consumers gate in turn so that one multiplies meanwhile, changed it by less than the noise.
+// Long input runs at the card's power limit, where a saving of cycles or of energy gives about half as much in time.
+// These gained nothing: prefetching the next layer's weights, eviction hints, taking bands of rows through all the
+// layers, waiting for inputs in a warp of its own, and storing a tile's last strip under the next tile's product.
 #include <algorithm>
 
 #include "common/tensor_map.h"
@@ -29,13 +30,14 @@ constexpr int kSchedulerWarp = 1 + kConsumers;
 __device__ __forceinline__ void meet_at_end_of_item(int consumer) { named_sync(1 + consumer, kWarpgroup + 32); }
 
 template <class T>
-__device__ __forceinline__ void schedule(const Layers& layers, Shared<T>& shared, Tickets<T> tickets) {
+__device__ __forceinline__ void schedule(const Layers& layers, Shared<T>& shared, const Span& span) {
+  Tickets<T> tickets(span);
   Mailbox<T> mailbox(shared.mail);
   for (int parity = 0;; parity ^= 1) {
     const Item item = tickets.draw(layers, cluster_size());
-    mailbox.post(item);
+    mailbox.post(item, partner_of(layers, item));
     shared.wanted.wait_or_trap(parity);  // If any warp of the cluster is stuck, so is the producer.
-    if (item.step < 0) return;
+    if (item.flow < 0) return;
   }
 }
 
@@ -51,8 +53,8 @@ __device__ __forceinline__ void announce(const Layers& layers, Shared<T>& shared
 }
 
 template <class T>
-__device__ __forceinline__ void consume(const Layers& layers, Shared<T>& shared, int index) {
-  Consumer<T> consumer(layers, shared, index);
+__device__ __forceinline__ void consume(const Layers& layers, const Flows& flows, Shared<T>& shared, int index) {
+  Consumer<T> consumer(layers, flows, shared, index);
   Item item;
   for (Mailbox<T> mailbox(shared.mail); mailbox.receive(item);) {
     consumer.compute(item);
@@ -62,9 +64,9 @@ __device__ __forceinline__ void consume(const Layers& layers, Shared<T>& shared,
 #endif
 
 template <class T>
-__global__ __launch_bounds__(kThreads, 1) void flow(const __grid_constant__ Maps maps,
-                                                    const __grid_constant__ Layers layers, int first_layer,
-                                                    int end_layer) {
+__global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Maps maps,
+                                                     const __grid_constant__ Layers layers,
+                                                     const __grid_constant__ Span span) {
 #if __CUDA_ARCH__ == 900
   extern __shared__ __align__(1024) char memory[];
   Shared<T>& shared = *reinterpret_cast<Shared<T>*>(memory);
@@ -73,42 +75,43 @@ __global__ __launch_bounds__(kThreads, 1) void flow(const __grid_constant__ Maps
   } else if (threadIdx.x == 32) {
     for (const CUtensorMap& map : maps.sources) prefetch_map(map);
     prefetch_map(maps.gate_weights), prefetch_map(maps.mix_weights), prefetch_map(maps.out_weights);
-    prefetch_map(maps.biases);
+    prefetch_map(maps.planes_with_halo), prefetch_map(maps.biases);
   }
   cluster_sync();
 
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that it is uniform
   if (warp <= kSchedulerWarp) {
-    give_up_registers<56>();
+    give_up_registers<T::kFused ? 72 : 56>();
     if (warp == 0) {
       if (elect_one()) Producer<T>(layers, maps, shared).run();
     } else if (warp < kSchedulerWarp) {
       announce(layers, shared, warp - 1);
     } else if (cluster_rank() == 0 && elect_one()) {
-      schedule(layers, shared, Tickets<T>(first_layer, end_layer));
+      schedule(layers, shared, span);
     }
     __syncwarp();
     cluster_sync();  // No block leaves while its partner may still signal it.
   } else {
-    claim_registers<224>();
-    consume(layers, shared, warp / 4 - 1);
+    claim_registers<T::kFused ? 216 : 224>();
+    consume(layers, span.flows, shared, warp / 4 - 1);
     cluster_sync();
   }
 #endif
 }
 
 template <class T>
-Maps tensor_maps(const Layers& layers, int cluster) {
+Maps tensor_maps(const Layers& layers, int flows, int cluster) {
   const auto source = [&](Source source, int planes) {
     return tensor_map(layers.base(source), planes, layers.rows, layers.width(source), kTileRows / cluster);
   };
-  const auto weights = [&](int rows) { return tensor_map(layers.weights, 1, layers.weight_rows(), kBlock, rows); };
+  const auto weights = [&](int rows) { return tensor_map(layers.weights, flows, layers.weight_rows(), kBlock, rows); };
   return {{source(kConditioning, layers.cond_planes()), source(kInput, layers.phases),
            source(kPlanes, layers.plane_count())},
+          tensor_map(layers.planes, layers.plane_count(), layers.rows, layers.channels, kTileRows + kHaloRows),
           weights(T::kGateN / cluster),
-          weights(T::kMixN / cluster),
+          weights((T::kFused ? kBlock : T::kMixN) / cluster),
           weights(kSlots),
-          tensor_map(layers.biases, 1, 1, layers.bias_count(), 1, T::kGateN)};
+          tensor_map(layers.biases, flows, 1, layers.bias_count(), 1, T::kGateN)};
 }
 
 // A tactic that uses the first of its tilings to fit the model's channels.
@@ -125,23 +128,33 @@ struct Kernel {
     std::string reason;
     const bool fits = with_tiling(geometry, [&](auto tiling) {
       using T = decltype(tiling);
-      if (allow_shared_bytes(flow<T>, sizeof(Shared<T>)).ptxVersion != 90) reason = "needs an engine built for sm_90";
+      if (allow_shared_bytes(flows<T>, sizeof(Shared<T>)).ptxVersion != 90) reason = "needs an engine built for sm_90";
     });
     return fits ? reason : "has no tiling for " + std::to_string(geometry.channels) + " channels";
   }
 
-  static void enqueue(const Layers& layers, int first, int end, Queue& queue) {
+  static void launch(const Layers& layers, const Span& span, Queue& queue) {
     const int resident = std::max(device_attribute(cudaDevAttrMultiProcessorCount) / Cluster, 1) * Cluster;
     with_tiling(layers, [&](auto tiling) {
       using T = decltype(tiling);
       // Blocks beyond two steps' items would only wait.
       const unsigned blocks = std::min(resident, 2 * layers.tiles() * layers.phases * T::parts(layers, 0));
-      queue.launch(flow<T>, {blocks, kThreads, sizeof(Shared<T>), Cluster}, tensor_maps<T>(layers, Cluster), layers,
-                   first, end);
+      queue.launch(flows<T>, {blocks, kThreads, sizeof(Shared<T>), Cluster},
+                   tensor_maps<T>(layers, span.flows.count, Cluster), layers, span);
     });
   }
 
-  static Tactic tactic(TacticId id, const char* name) { return {{id, name, false, false}, prepare, enqueue}; }
+  static void enqueue(const Layers& layers, int first, int end, Queue& queue) {
+    launch(layers, {{}, first, end}, queue);
+  }
+
+  static void enqueue_flows(const Layers& layers, const Flows& all, Queue& queue) {
+    launch(layers, {all, 0, layers.layers}, queue);
+  }
+
+  static Tactic tactic(TacticId id, const char* name) {
+    return {{id, name, false, false}, prepare, enqueue, enqueue_flows};
+  }
 };
 
 template <int Cluster>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/wgmma.cuh"
-#include "waveglow/fragments.cuh"
+#include "waveglow/flow_end.cuh"
 #include "waveglow/hopper_pipeline.cuh"
 
 namespace trtwave::hopper {
@@ -11,142 +11,228 @@ template <class T>
 class Consumer {
   static constexpr int kGateN = T::kGateN, kMixN = T::kMixN;
   static constexpr int kSlices = kBlock / 16;  // wgmma instructions in a block
+  static constexpr int kHeldBlocks = 3;        // See start_gate_product().
+  static_assert(kHeldBlocks < T::kStages);
 
  public:
-  __device__ __forceinline__ Consumer(const Layers& layers, Shared<T>& shared, int index)
-      : layers_(layers), shared_(shared), first_row_(index * kTileRows / kConsumers) {}
+  __device__ __forceinline__ Consumer(const Layers& layers, const Flows& flows, Shared<T>& shared, int index)
+      : layers_(layers), flows_(flows), shared_(shared), first_row_(index * kTileRows / kConsumers) {}
 
   __device__ __forceinline__ void compute(const Item& item) {
-    const int layer = T::layer(item.step), warp = threadIdx.x % kWarpgroup / 32;
-    // The shuffle keeps the compiler from holding a part of this sum between items, in a register that it must spill.
-    const int row = __shfl_sync(~0u, item.tile * kTileRows + first_row_ + 16 * warp, 0);
-    const RowPair rows(layers_, layer, item.phase, row);
-    const bool residual = layers_.has_residual(layer);
+    const int layer = T::layer(item.step);
     if constexpr (T::kFused) {
-      whole_layer(rows, layer, residual);
+      has_rows(item, first_row_) ? whole_layer(item, layer) : sit_out(layer);
     } else if (T::gates(item.step)) {
-      gate_step(rows, layer, item.part);
-    } else if (residual) {
-      mix_step<true>(rows, layer, item.part);
+      gate_step(item, layer);
+    } else if (layers_.has_residual(layer)) {
+      mix_step(item, layer);
     } else {
-      mix_step<false>(rows, layer, item.part);
+      end_flow(item, [&](float (&out)[4]) { mix_blocks(layers_.mix_blocks(layer), out); });
     }
   }
 
  private:
   // The gated values never leave the registers: the gate's output is laid out as the mix's A operand.
-  __device__ __forceinline__ void whole_layer(const RowPair& rows, int layer, bool residual) {
+  __device__ __forceinline__ void whole_layer(const Item& item, int layer) {
+    const int shift = resident_shift<T>(layers_, layer);
     uint32_t gated[kMixN / 4];
+    float pre[kGateN / 2];
+    start_from_bias<kGateN>(pre, peek().bias);
 #pragma unroll
     for (int pass = 0; pass < T::kPasses; ++pass) {
-      float pre[kGateN / 2];
-      gate_product(pre, layer);
-      gate<kGateN>(pre, gated + pass * kGateN / 8);
+      const bool more = pass + 1 < T::kPasses;
+      start_gate_product(pre, layer, shift, has_rows(item, kTileRows / kConsumers) ? kHeldBlocks : 0);
+      // The next pass's bias is read among the gate's instructions, which leave the other units idle.
+      const float* bias = more ? peek().bias : nullptr;
+      drain(pre);
+#pragma unroll
+      for (int column = 0; column < kGateN; column += 16) {
+        gate<16>(pre + column / 2, gated + (pass * kGateN + column) / 8);
+        if (more) start_from_bias<16>(pre + column / 2, bias + column);
+      }
+      pin<kGateN / 8>(gated + pass * kGateN / 8);
     }
-    float out[4] = {}, out_before[4];
-    if (residual) {
-      float acc[kMixN / 2];
-      uint4 x[kMixN / 16];
-      start_from_bias<kMixN>(acc, peek().bias);
-      // Each block of x takes the registers of a block of gated values that has been used, and arrives under the next.
-      const auto load_x = [&](int block) { rows.load_x<kBlock>(x + block * kBlock / 16, block * kBlock); };
-      mix_from_registers(gated, load_x, out, acc);
-      const int owned = rows.owned();
-      rows.load_out(out_before);
-      if (layer == 0) mix_from_shared(1, out, acc);
-      RowPair::add_x<kMixN>(acc, x);
-      rows.store_x<kMixN>(acc, 0, owned);
+    if (!layers_.has_residual(layer)) {
+      end_flow(item, [&](float (&out)[4]) {
+        start_strip(out, peek(), gated, kBlock);
+        end_stage(0), drain(out);
+      });
+    } else if (layer == 0) {
+      mix_strips<true>(rows_of(item), gated, 0);
     } else {
-      rows.load_out(out_before);
-      mix_from_registers(gated, [](int) {}, out);
+      mix_strips<false>(rows_of(item), gated, shift);
     }
-    rows.store_out(out_before, out);
   }
 
-  __device__ __forceinline__ void gate_step(const RowPair& rows, int layer, int part) {
+  // The last tile may have no rows for the second consumer.
+  __device__ __forceinline__ void sit_out(int layer) {
+    const int stages = T::kPasses * layers_.gate_blocks(layer) + (layers_.has_residual(layer) ? T::kStrips : 1);
+#pragma unroll 1
+    for (int stage = 0; stage < stages; ++stage) peek(), at_.advance(), free_previous_stage();
+  }
+
+  // Each strip is stored while the next is multiplied. The first also has the columns of `out`.
+  template <bool FirstLayer>
+  __device__ __forceinline__ void mix_strips(const RowPair& rows, const uint32_t* gated, int shift) {
+    float first[(kBlock + kSlots) / 2] = {}, later[T::kStrips][kBlock / 2], out_before[4];
+    uint32_t input[4];
+    uint4 x[T::kStrips][kBlock / 16];
+    if (FirstLayer) rows.load_input(input);
+    const int owned = rows.owned();
+    const auto multiply = [&](auto& acc, int strip) {
+      const Stage<T>& stage = peek();
+      start_from_bias<kBlock>(acc, stage.bias);
+      start_strip(acc, stage, gated, 0);
+      FirstLayer ? wgmma(acc, input, descriptor(stage.start, kOwnTap)) : read_x(x[strip], stage.rows, shift);
+      if (strip + 1 == T::kStrips) rows.load_out(out_before);
+      end_stage(strip);
+    };
+    const auto store = [&](auto& acc, int strip) {
+      pin(acc);
+      if (!FirstLayer) RowPair::add_x<kBlock>(acc, x[strip]);
+      rows.store_x<kBlock>(acc, strip * kBlock, owned);
+    };
+    multiply(first, 0);
+#pragma unroll
+    for (int strip = 0; strip < T::kStrips; ++strip) {
+      strip + 1 < T::kStrips ? multiply(later[strip], strip + 1) : drain();
+      strip ? store(later[strip - 1], strip) : store(first, 0);
+    }
+    rows.store_out(out_before, first + kBlock / 2);
+  }
+
+  // With a strip's weights from `column` on.
+  template <int Count>
+  __device__ __forceinline__ static void start_strip(float (&acc)[Count], const Stage<T>& stage, const uint32_t* gated,
+                                                     int column) {
+    pin(acc);
+    wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < kMixN / 16; ++k) {
+      wgmma(acc, gated + 4 * k, descriptor(stage.strip[k / kSlices] + column * kBlock, k % kSlices));
+    }
+  }
+
+  // As RowPair::load_x() orders it, from a tile that TMA has swizzled.
+  __device__ __forceinline__ void read_x(uint4 (&x)[kBlock / 16], const half* tile, int shift) const {
+#pragma unroll
+    for (int i = 0; i < kBlock / 16; ++i) {
+      const unsigned row = warp_row() + lane() / 4 + shift;
+      x[i] = reinterpret_cast<const uint4*>(tile + (row + i % 2 * 8) * kBlock)[(i / 2 * 4 + quad_lane()) ^ row % 8];
+    }
+  }
+
+  __device__ __forceinline__ void gate_step(const Item& item, int layer) {
     float pre[kGateN / 2];
     uint32_t gated[kGateN / 8];
-    gate_product(pre, layer);
-    gate<kGateN>(pre, gated);
-    rows.store_gated<kGateN / 2>(gated, part * kGateN / 2);
-  }
-
-  template <bool Residual>
-  __device__ __forceinline__ void mix_step(const RowPair& rows, int layer, int part) {
-    const int owned = rows.owned();
-    const Stage<T>& first = peek();  // Its arrival shows that x and out are ready too.
-    float out[4] = {}, out_before[4];
-    rows.load_out(out_before);
-    if constexpr (Residual) {
-      uint4 x[kMixN / 16];
-      float acc[kMixN / 2];
-      rows.load_x<kMixN>(x, part * kMixN);
-      start_from_bias<kMixN>(acc, first.bias);
-      mix_from_shared(layers_.mix_blocks(layer), out, acc);
-      RowPair::add_x<kMixN>(acc, x);
-      rows.store_x<kMixN>(acc, part * kMixN, owned);
-    } else {
-      mix_from_shared(layers_.mix_blocks(layer), out);
-    }
-    if (part == 0) rows.store_out(out_before, out);
-  }
-
-  __device__ __forceinline__ void gate_product(float (&pre)[kGateN / 2], int layer) {
     start_from_bias<kGateN>(pre, peek().bias);
-    pin(pre);
-    const int blocks = layers_.gate_blocks(layer);
+    start_gate_product(pre, layer, 0, 0);
+    drain(pre);
+    gate<kGateN>(pre, gated);
+    rows_of(item).template store_gated<kGateN / 2>(gated, item.part * kGateN / 2);
+  }
+
+  __device__ __forceinline__ void mix_step(const Item& item, int layer) {
+    const RowPair rows = rows_of(item);
+    const int owned = rows.owned(), column = item.part * kMixN;
+    const Stage<T>& first = peek();  // Its arrival shows that x and out are ready too.
+    float acc[kMixN / 2], out[4] = {}, out_before[4];
+    uint4 x[kMixN / 16];
+    rows.load_out(out_before);
+    rows.load_x<kMixN>(x, column);
+    start_from_bias<kMixN>(acc, first.bias);
+    mix_blocks(layers_.mix_blocks(layer), out, acc);
+    RowPair::add_x<kMixN>(acc, x);
+    rows.store_x<kMixN>(acc, column, owned);
+    if (item.part == 0) rows.store_out(out_before, out);
+  }
+
+  // The mix of a flow's last layer, which adds to `out` alone, and then the coupling.
+  template <class Mix>
+  __device__ __forceinline__ void end_flow(const Item& item, Mix mix) {
+    const RowPair rows = rows_of(item);
+    const bool couples = flows_.couplings && rows.inside();
+    float added[4] = {}, out[4];
+    FlowEnd end{};
+    FlowEnd::Turn turns[4] = {};
+    peek();  // Its arrival shows that out and the audio are ready too.
+    rows.load_out(out);
+    if (couples) {
+      end.load(layers_, flows_, item.flow);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        turns[i].load(layers_, flows_, item.phase, item.tile * kTileRows + warp_row() + 4 * i);
+    }
+    mix(added);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) out[i] += added[i];
+    if (couples) {
+#pragma unroll
+      for (const FlowEnd::Turn& turn : turns) end.apply(layers_, turn, out);
+      end.restart(out);
+    }
+    rows.store_out(out);
+  }
+
+  // The consumers gate in turn, so that one always multiplies. The second holds back its last few blocks until the
+  // first has started all of its own, and the first is into the next product before the second gates.
+  __device__ __forceinline__ void start_gate_product(float (&pre)[kGateN / 2], int layer, int shift, int most_held) {
+    const int blocks = layers_.gate_blocks(layer), held = min(most_held, blocks - 1);
+    const auto multiply = [&](int first, int end) {
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block) {
-      const Stage<T>& stage = begin_block();
+      for (int block = first; block < end; ++block) {
+        const int tap = max(2 - int(unsigned(blocks - 1 - block) / T::kStages), 0);  // if `shift` is not 0
+        const Stage<T>& stage = peek();
+        wgmma_fence();
 #pragma unroll
-      for (int k = 0; k < kSlices; ++k) wgmma(pre, own_rows(stage, k), descriptor(stage.weights, k));
-      end_block(block);
-    }
-    drain();
-    pin(pre);
-  }
-
-  // In both versions of the mix, `acc` is the residual's accumulators, or nothing in a flow's last layer.
-  template <class AfterBlock, class... Acc>
-  __device__ __forceinline__ void mix_from_registers(const uint32_t* gated, AfterBlock after_block, float (&out)[4],
-                                                     Acc&... acc) {
-    pin(out), (pin(acc), ...);
-#pragma unroll
-    for (int block = 0; block < kMixN / kBlock; ++block) {
-      const Stage<T>& stage = begin_block();
-#pragma unroll
-      for (int k = 0; k < kSlices; ++k) {
-        const uint32_t* a = gated + 4 * (block * kSlices + k);
-        (wgmma(acc, a, descriptor(stage.weights, k)), ...);
-        wgmma(out, a, descriptor(stage.out_weights, k));
+        for (int k = 0; k < kSlices; ++k)
+          wgmma(pre, own_rows(stage, k, tap * shift), descriptor(stage.block.weights, k));
+        end_stage(block - first);
       }
-      end_block(block);
-      if (block > 0) after_block(block - 1);
+    };
+    pin(pre);
+    multiply(0, first_row_ ? blocks - held : blocks);
+    if (!held) return;
+    if (first_row_) {
+      drain();
+      named_sync(kTurnBarrier, kConsumers * kWarpgroup);
+      multiply(blocks - held, blocks);
+    } else {
+      named_sync(kTurnBarrier, kConsumers * kWarpgroup);
     }
-    drain();
-    after_block(kMixN / kBlock - 1);
-    pin(out), (pin(acc), ...);
   }
 
+  // `acc` is the residual's accumulators, or nothing in a flow's last layer.
   template <class... Acc>
-  __device__ __forceinline__ void mix_from_shared(int blocks, float (&out)[4], Acc&... acc) {
+  __device__ __forceinline__ void mix_blocks(int blocks, float (&out)[4], Acc&... acc) {
     pin(out), (pin(acc), ...);
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block) {
-      const Stage<T>& stage = begin_block();
+    for (int index = 0; index < blocks; ++index) {
+      const Stage<T>& stage = peek();
+      wgmma_fence();
 #pragma unroll
       for (int k = 0; k < kSlices; ++k) {
-        (wgmma(acc, own_rows(stage, k), descriptor(stage.weights, k)), ...);
-        wgmma(out, own_rows(stage, k), descriptor(stage.out_weights, k));
+        (wgmma(acc, own_rows(stage, k), descriptor(stage.block.weights, k)), ...);
+        wgmma(out, own_rows(stage, k), descriptor(stage.block.out_weights, k));
       }
-      end_block(block);
+      end_stage(index);
     }
-    drain();
-    pin(out), (pin(acc), ...);
+    drain(out, acc...);
   }
 
-  __device__ __forceinline__ uint64_t own_rows(const Stage<T>& stage, int k) const {
-    return descriptor(stage.rows + first_row_ * kBlock, k);
+  __device__ __forceinline__ bool has_rows(const Item& item, int first_row) const {
+    return item.tile * kTileRows + first_row < layers_.rows;
+  }
+
+  __device__ __forceinline__ int warp_row() const { return first_row_ + threadIdx.x % kWarpgroup / 32 * 16; }
+
+  __device__ __forceinline__ RowPair rows_of(const Item& item) const {
+    // The shuffle keeps the compiler from holding a part of this sum between items, in a register that it must spill.
+    return {layers_, T::layer(item.step), item.phase, __shfl_sync(~0u, item.tile * kTileRows + warp_row(), 0)};
+  }
+
+  __device__ __forceinline__ uint64_t own_rows(const Stage<T>& stage, int k, int shift = 0) const {
+    return descriptor(stage.rows + (first_row_ + shift) * kBlock, k);
   }
 
   __device__ __forceinline__ const Stage<T>& peek() const {
@@ -154,23 +240,19 @@ class Consumer {
     return shared_.stages[at_.index];
   }
 
-  __device__ __forceinline__ const Stage<T>& begin_block() const {
-    const Stage<T>& stage = peek();
-    wgmma_fence();
-    return stage;
-  }
-
-  // Leaves this block's products running, and frees the stage of the block before.
-  __device__ __forceinline__ void end_block(int block) {
+  // Leaves this stage's products running, and frees the stage before unless this is the first since a drain.
+  __device__ __forceinline__ void end_stage(int index) {
     wgmma_commit();
     wgmma_wait<1>();
-    if (block > 0) free_previous_stage();
+    if (index > 0) free_previous_stage();
     at_.advance();
   }
 
-  __device__ __forceinline__ void drain() const {
+  template <class... Acc>
+  __device__ __forceinline__ void drain(Acc&... acc) const {
     wgmma_wait<0>();
     free_previous_stage();
+    (pin(acc), ...);
   }
 
   __device__ __forceinline__ void free_previous_stage() const {
@@ -179,6 +261,7 @@ class Consumer {
   }
 
   const Layers& layers_;
+  const Flows& flows_;
   Shared<T>& shared_;
   const int first_row_;
   RingPosition<T::kStages> at_;

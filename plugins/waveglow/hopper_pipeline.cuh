@@ -1,30 +1,46 @@
 // The Hopper kernel's shared memory: a ring of stages that TMA fills and wgmma drains, and a mailbox of items.
 #pragma once
 
-#include "common/hopper.cuh"
 #include "waveglow/hopper_schedule.cuh"
 
 namespace trtwave::hopper {
 
-constexpr int kConsumers = 2;  // warpgroups
 constexpr int kWarpgroup = 128;
 constexpr int kThreads = (1 + kConsumers) * kWarpgroup;
+
+constexpr int kTurnBarrier = 1 + kConsumers;  // Each consumer has one before it, to meet its announcer.
 
 // The boxes of an operand have 64 columns and a tile's rows, or half of those when blocks run in pairs.
 struct Maps {
   CUtensorMap sources[kSourceCount];
-  CUtensorMap gate_weights, mix_weights;
-  CUtensorMap out_weights;  // always 8 rows
-  CUtensorMap biases;       // Copied as a tensor because racecheck mistakes plain bulk copies into a ring for races.
+  CUtensorMap planes_with_halo;           // never halved
+  CUtensorMap gate_weights, mix_weights;  // These and the next two have a plane for each flow.
+  CUtensorMap out_weights;                // always 8 rows
+  CUtensorMap biases;  // Copied as a tensor because racecheck mistakes plain bulk copies into a ring for races.
 };
 
-// One block of a product's inner dimension.
+// The weights for one block of a product's inner dimension.
 template <class T>
-struct alignas(1024) Stage {
-  half rows[kTileRows * kBlock];
+struct Block {
   half weights[T::kGateN * kBlock];
   half out_weights[kSlots * kBlock];
-  float bias[T::kGateN];  // with a product's first block
+};
+
+// Weights for 64 columns of a fused mix, in one block. Those of `out` follow them, in the first strip only.
+using StripWeights = half[(kBlock + kSlots) * kBlock];
+
+// A block of a product, or all that a strip of a fused mix needs.
+template <class T>
+struct alignas(1024) Stage {
+  union {
+    half rows[(kTileRows + kHaloRows) * kBlock];  // In a strip, these are the x that it adds to.
+    StripWeights start;                           // The first layer has no x, and adds its input times these.
+  };
+  union {
+    Block<T> block;
+    StripWeights strip[T::kFused ? T::kStrips : 1];
+  };
+  float bias[T::kGateN];  // with a product's first stage
 };
 
 // Carries items from the cluster's scheduler to the producer, announcers and consumers of each of its blocks.
@@ -46,12 +62,13 @@ class Mailbox {
 
   __device__ __forceinline__ explicit Mailbox(Slots& slots) : slots_(slots) {}
 
-  __device__ __forceinline__ void post(const Item& item) {
+  __device__ __forceinline__ void post(const Item& item, const Item& partner) {
     int4& slot = slots_.items[at_.index];
     Barrier& delivered = slots_.delivered[at_.index];
-    slot = {item.step, item.tile, item.phase, item.part};
+    const auto packed = [](const Item& i) { return int4{i.flow, i.step << 8 | i.part, i.tile, i.phase}; };
+    slot = packed(item);
     delivered.arrive();
-    if (cluster_size() == 2) send(1, &slot, {item.step, item.tile, item.phase + 1, item.part}, delivered);
+    if (cluster_size() == 2) send(1, &slot, packed(partner), delivered);
     at_.advance();
   }
 
@@ -64,9 +81,9 @@ class Mailbox {
   __device__ __forceinline__ bool receive(Item& item) {
     slots_.delivered[at_.index].wait(at_.parity);
     const int4 slot = slots_.items[at_.index];
-    item = {slot.x, slot.y, slot.z, slot.w};
+    item = {slot.x, slot.y >> 8, slot.z, slot.w, slot.y & 0xff};
     at_.advance();
-    return item.step >= 0;
+    return item.flow >= 0;
   }
 
  private:

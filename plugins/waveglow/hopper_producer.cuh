@@ -17,7 +17,11 @@ class Producer {
 #pragma unroll 1
         for (int pass = 0; pass < T::kPasses; ++pass) feed_gate(pass);
       }
-      if (T::mixes(item_.step)) feed_mix();
+      if constexpr (T::kFused) {
+        feed_strips();
+      } else if (!T::gates(item_.step)) {
+        feed_mix();
+      }
     }
     // The scheduler traps if it does not hear that the consumers have freed every stage.
     for (int i = 0; i < T::kStages; ++i, at_.advance()) shared_.empty[at_.index].wait(at_.parity ^ 1);
@@ -33,9 +37,14 @@ class Producer {
 #pragma unroll 1
     for (int index = 0; index < layers_.gate_runs(layer); ++index) {
       const Run run = layers_.gate_run(layer, item_.phase, index);
-      if (index == 1 && pass == 0) await_inputs();
+      if (index == 1 && pass == 0) await_inputs<T>(layers_, item_);
       if (!T::kFused && index + 1 == layers_.gate_runs(layer)) ask_for_next_item();
-      feed<true, T::kGateN, false>(run, column);
+      if (index == 0 || !resident_shift<T>(layers_, layer)) {
+        feed<kTileRows, T::kGateN, false>(run, column);
+      } else {
+        index == 1 ? feed<kTileRows + kHaloRows, T::kGateN, false>(run, column)
+                   : feed<0, T::kGateN, false>(run, column);
+      }
     }
   }
 
@@ -43,21 +52,46 @@ class Producer {
     const int layer = T::layer(item_.step), column = item_.part * T::kMixN;
     const Run gated = layers_.mix_run(layer, item_.phase, 0);
     bias_ = layers_.mix_bias(layer) + column;
-    if (!T::kFused) await_inputs();
+    await_inputs<T>(layers_, item_);
     ask_for_next_item();
     if (layers_.has_residual(layer)) {
-      feed<!T::kFused, T::kMixN, true>(gated, column);
+      feed<kTileRows, T::kMixN, true>(gated, column);
     } else {
-      feed<!T::kFused, 0, true>(gated, column);
+      feed<kTileRows, 0, true>(gated, column);
     }
-    if (layer == 0) feed<true, T::kMixN, true>(layers_.mix_run(layer, item_.phase, 1), column);
+    if (layer == 0) feed<kTileRows, T::kMixN, true>(layers_.mix_run(layer, item_.phase, 1), column);
   }
 
-  __device__ __forceinline__ void await_inputs() const {
-    if (item_.step == 0) return;
-    const int step = item_.step - 1, items = layers_.phases * T::parts(layers_, step);
-    await_counter(finished(layers_, step, item_.tile), kConsumers * items * Neighbourhood(layers_, item_.tile).count);
-    fence_bulk_reads();
+  // A flow's last layer has one strip, with only the columns of `out`.
+  __device__ __forceinline__ void feed_strips() {
+    ask_for_next_item();
+    if (!layers_.has_residual(item_.step)) return feed_strip<0, kSlots>(0);
+    feed_strip<kBlock, kSlots>(0);
+#pragma unroll 1
+    for (int column = kBlock; column < T::kMixN; column += kBlock) feed_strip<kBlock, 0>(column);
+  }
+
+  template <int Columns, int OutColumns>
+  __device__ __forceinline__ void feed_strip(int column) {
+    const int layer = item_.step, row = layers_.mix_row(layer);
+    const bool with_start = layer == 0, with_x = Columns && layer > 0 && !resident_shift<T>(layers_, layer);
+    const int rows = (T::kStrips + with_start) * (Columns + OutColumns) + with_x * kTileRows;
+    Stage<T>& stage = shared_.stages[at_.index];
+    Barrier& full = claim_stage(rows * kRowBytes + sizeof stage.bias);
+    copy_box(stage.bias, maps_.biases, {layers_.mix_bias(layer) + column, 0, item_.flow}, full);
+    const auto copy_weights = [&](half* target, int first) {
+      if (Columns) copy_tile<kBlock>(target, maps_.mix_weights, {0, first + column, item_.flow}, true, full);
+      if (OutColumns) copy_box(target + kBlock * kBlock, maps_.out_weights, {0, first + T::kMixN, item_.flow}, full);
+    };
+#pragma unroll
+    for (int block = 0; block < T::kStrips; ++block)
+      copy_weights(stage.strip[block], row + block * (T::kMixN + kSlots));
+    if (with_x) {
+      const int3 at{column, item_.tile * kTileRows, layers_.x_plane(layer, item_.phase)};
+      copy_tile<kTileRows>(stage.rows, maps_.sources[kPlanes], at, false, full);
+    } else if (with_start) {
+      copy_weights(stage.start, layers_.start_row());
+    }
   }
 
   // Early enough to hide the ticket's round trip, and late enough that no block hoards work while another is idle.
@@ -66,25 +100,36 @@ class Producer {
   }
 
   // Fills a stage for each block of a run. The loop is kept bare: it has only a few hundred cycles for each.
-  template <bool WithRows, int Columns, bool Mix>
+  template <int Rows, int Columns, bool Mix>
   __device__ __forceinline__ void feed(const Run& run, int column) {
-    constexpr int kBytes = ((WithRows ? kTileRows : 0) + Columns + (Mix ? kSlots : 0)) * kRowBytes;
+    constexpr int kBytes = (Rows + Columns + (Mix ? kSlots : 0)) * kRowBytes;
     const CUtensorMap &rows = maps_.sources[run.source], &weights = Mix ? maps_.mix_weights : maps_.gate_weights;
     const int row = item_.tile * kTileRows + run.shift;
+    const bool common_rows = run.common_rows && item_.tile >= paired_tiles(layers_);
 #pragma unroll 1
     for (int block = 0, weight_row = run.weight_row; block < run.blocks; ++block, weight_row += run.weight_step) {
-      Stage<T>& stage = shared_.stages[at_.index];
-      Barrier& full = shared_.full[at_.index];
-      shared_.empty[at_.index].wait(at_.parity ^ 1);
       const bool with_bias = Columns && bias_ != kSent;
-      full.arrive_expecting(kBytes + (with_bias ? sizeof stage.bias : 0));
-      if (WithRows) copy_tile<kTileRows>(stage.rows, rows, {block * kBlock, row, run.plane}, run.common_rows, full);
-      if (Columns) copy_tile<Columns>(stage.weights, weights, {0, weight_row + column, 0}, !run.common_rows, full);
-      if (Mix) copy_box(stage.out_weights, maps_.out_weights, {0, weight_row + layers_.channels, 0}, full);
-      if (with_bias) copy_box(stage.bias, maps_.biases, {bias_, 0, 0}, full);
+      Stage<T>& stage = shared_.stages[at_.index];
+      Barrier& full = claim_stage(kBytes + (with_bias ? sizeof stage.bias : 0));
+      Block<T>& target = stage.block;
+      const auto weights_at = [&](int offset) { return int3{0, weight_row + offset, item_.flow}; };
+      const int3 rows_at{block * kBlock, row, run.plane};
+      if (Rows == kTileRows) copy_tile<kTileRows>(stage.rows, rows, rows_at, common_rows, full);
+      if (Rows > kTileRows) copy_box(stage.rows, maps_.planes_with_halo, rows_at, full);
+      if (Columns) copy_tile<Columns>(target.weights, weights, weights_at(column), !common_rows, full);
+      if (Mix) copy_box(target.out_weights, maps_.out_weights, weights_at(layers_.channels), full);
+      if (with_bias) copy_box(stage.bias, maps_.biases, {bias_, 0, item_.flow}, full);
       bias_ = kSent;
-      at_.advance();
     }
+  }
+
+  // Waits until the next stage is free, and returns its barrier, which then expects this many bytes.
+  __device__ __forceinline__ Barrier& claim_stage(int bytes) {
+    Barrier& full = shared_.full[at_.index];
+    shared_.empty[at_.index].wait(at_.parity ^ 1);
+    full.arrive_expecting(bytes);
+    at_.advance();
+    return full;
   }
 
   // Of a tile that both blocks of a pair need, each reads one half and writes it to both.

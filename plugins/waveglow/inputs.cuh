@@ -102,8 +102,8 @@ __device__ __forceinline__ void store_input(const Layers& layers, const Slot& sl
 }
 
 // Readies one column, and the counters, for a launch of a flow's layers.
-__device__ __forceinline__ void begin_flow(const Layers& layers, const Slot& slot, float value) {
-  store_input(layers, slot, layers.owner[slot.row] >= 0, value);
+__device__ __forceinline__ void begin_flow(const Layers& layers, const Slot& slot, bool owned, float value) {
+  store_input(layers, slot, owned, value);
   layers.out_at(slot.phase, slot.row)[slot.index] = layers.biases[layers.out_bias() + slot.index];
   const int thread = layers.index(slot.phase, slot.row) * kSlots + slot.index;
   if (thread < layers.counter_count()) layers.counters[thread] = 0;

@@ -11,7 +11,8 @@
 // It adds in the same order as the kernel in hopper.cu, and so gives the same bits.
 //
 // These gained nothing: multicasting the taps' weights within pairs of blocks, having L2 evict the conditioning first,
-// prefetching two layers ahead, and delaying the polls.
+// prefetching two layers ahead, delaying the polls, waiting for each tap's phase by itself, and holding a tap's weights
+// in registers.
 #include "common/tensor_map.h"
 #include "waveglow/latency_consumer.cuh"
 #include "waveglow/latency_producers.cuh"
@@ -31,7 +32,7 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
   extern __shared__ __align__(1024) char memory[];
   Shared<N>& shared = *reinterpret_cast<Shared<N>*>(memory);
   if (threadIdx.x == 0) {
-    shared.row_ring.init(), shared.weight_ring.init(), shared.gated_arrived.init(1);
+    shared.row_ring.init(), shared.weight_ring.init(), shared.gated_arrived.init(1), shared.announced.init(1);
     Barrier::publish_inits();
   }
   __syncthreads();
@@ -45,7 +46,7 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
     if (warp == kRowWarp) {
       feed_rows(layers, plan, maps, shared);
     } else if (warp == kAnnouncerWarp) {
-      announce(layers, plan);
+      announce(layers, plan, shared.announced);
     } else if (warp == kWeightWarp && elect_one()) {
       feed_weights(layers, plan, maps, shared);
     }
@@ -63,7 +64,7 @@ struct Kernel {
   }
 };
 
-// One for each number of rows. With more rows there is enough arithmetic for the kernel in hopper.cu to be as fast.
+// One for each size of workspace. With more rows there is enough arithmetic for the kernel in hopper.cu to be as fast.
 const Kernel kKernels[] = {Kernel::of<32>(), Kernel::of<64>(), Kernel::of<96>(), Kernel::of<128>(), Kernel::of<160>()};
 static_assert(std::extent_v<decltype(kKernels)> * kRowQuantum == kSpareRows);
 
@@ -84,7 +85,7 @@ std::string prepare(const Geometry& geometry) {
 
 void launch(const Layers& layers, const Flows& flows, int first_step, int end_step, Queue& queue) {
   const auto source = [&](Source source, int planes) {
-    return tensor_map(layers.base(source), planes, layers.rows, layers.width(source), layers.rows);
+    return tensor_map(layers.base(source), planes, layers.rows, layers.width(source), gate_rows(layers));
   };
   const auto weights = [&](int rows) {
     return tensor_map(layers.weights, flows.count, layers.weight_rows(), kBlock, rows);

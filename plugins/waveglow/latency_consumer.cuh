@@ -33,7 +33,11 @@ class Consumer {
     if (step.index == 0) gated_.empty<N>(), meet_at_end_of_step();
     for (; step.index < plan_.end_step; step = step.next(layers_)) {
       MixBias mix_bias;
-      gate(step, gate_bias, mix_bias);
+      if (const int spare = N - gate_rows(layers_); spare < 16) {
+        spare == 0 ? gate<N>(step, gate_bias, mix_bias) : gate<N - 8>(step, gate_bias, mix_bias);
+      } else {
+        spare == 16 ? gate<N - 16>(step, gate_bias, mix_bias) : gate<N - 24>(step, gate_bias, mix_bias);
+      }
       if (step.index + 1 < plan_.end_step) gate_bias = gate_bias_of(step.next(layers_));
       if (warp_ / 4 * 64 < N) mix(step, rows, mix_bias, warp_ / 4 * 64);
       if (N > kMixRows && warp_ < 4) {
@@ -50,22 +54,23 @@ class Consumer {
 
  private:
   __device__ __forceinline__ float2 gate_bias_of(const Step& step) const {
-    const float* bias = step.biases(layers_) + layers_.gate_bias(step.layer, own_phase()) +
+    const float* bias = layers_.biases_of(step.flow) + layers_.gate_bias(step.layer, own_phase()) +
                         (own_part() * kGateColumns + 16 * warp_ + lane() / 4);
     return {bias[0], bias[8]};
   }
 
   __device__ __forceinline__ void load_mix_bias(const Step& step, MixBias& mix_bias) const {
-    const float* first = step.biases(layers_) + layers_.mix_bias(step.layer) + own_part() * kBlock;
+    const float* first = layers_.biases_of(step.flow) + layers_.mix_bias(step.layer) + own_part() * kBlock;
 #pragma unroll
     for (int j = 0; j < kBlock / 8; ++j) mix_bias[j] = reinterpret_cast<const float2*>(first)[4 * j + quad_lane()];
   }
 
-  // It also reads the mix's bias, while it waits for the taps' rows.
+  // For the first `Rows` rows. It also reads the mix's bias, while it waits for the taps' rows.
+  template <int Rows>
   __device__ __forceinline__ void gate(const Step& step, float2 bias, MixBias& mix_bias) {
-    float pre[N / 2];
+    float pre[Rows / 2];
 #pragma unroll
-    for (int i = 0; i < N / 2; ++i) pre[i] = i / 2 % 2 ? bias.y : bias.x;
+    for (int i = 0; i < Rows / 2; ++i) pre[i] = i / 2 % 2 ? bias.y : bias.x;
     pin(pre);
     uint32_t held = 0;  // the address of a stage's barrier, which this lane frees once its products are done
     gate_run(pre, layers_.cond_width() / kBlock, held);
@@ -74,25 +79,26 @@ class Consumer {
     for (int run = 1; run < layers_.gate_runs(step.layer); ++run) gate_run(pre, step.layer ? part_count() : 1, held);
     wgmma_wait<0>();
     pin(pre);
-#pragma unroll
-    for (int row = 0; row < N; row += 16) {
+    const auto gated = [&](int row) {
       const float* t = pre + row / 2;
-      gated_.fill(row, transposed(pack(gate_value(t[0], t[2]), gate_value(t[1], t[3]))),
-                  transposed(pack(gate_value(t[4], t[6]), gate_value(t[5], t[7]))));
-    }
+      return row < Rows ? transposed(pack(gate_value(t[0], t[2]), gate_value(t[1], t[3]))) : 0;
+    };
+#pragma unroll
+    for (int row = 0; row < N; row += 16) gated_.fill(row, gated(row), gated(row + 8));
     if (held) Barrier::arrive_at(held);
     gated_.advance();
     gated_.empty<N>();
   }
 
-  __device__ __forceinline__ void gate_run(float (&pre)[N / 2], int blocks, uint32_t& held) {
+  template <int Count>
+  __device__ __forceinline__ void gate_run(float (&pre)[Count], int blocks, uint32_t& held) {
 #pragma unroll 1
     for (; blocks >= kBlocks; blocks -= kBlocks) gate_stage<kBlocks>(pre, held);
     if (kBlocks > 1 && blocks) gate_stage<1>(pre, held);
   }
 
-  template <int Blocks>
-  __device__ __forceinline__ void gate_stage(float (&pre)[N / 2], uint32_t& held) {
+  template <int Blocks, int Count>
+  __device__ __forceinline__ void gate_stage(float (&pre)[Count], uint32_t& held) {
     const uint64_t weights = descriptor(shared_.weights[weights_.index][0] + warp_ / 4 * 64 * kBlock, 0);
     const uint64_t rows = descriptor(shared_.rows[rows_.index][0], 0);
     shared_.weight_ring.full[weights_.index].wait(weights_.parity);
@@ -111,7 +117,7 @@ class Consumer {
 
   // For the warpgroup's 64 rows from `first_row` on.
   __device__ __forceinline__ void mix(const Step& step, WarpRows& rows, const MixBias& bias, int first_row) const {
-    FlowEnd end;
+    Ending end;
     if (!layers_.has_residual(step.layer)) rows.prepare_end(step, end);
     MixSums sums = {};
 #pragma unroll

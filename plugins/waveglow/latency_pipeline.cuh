@@ -14,7 +14,7 @@ enum Warp { kRowWarp = kConsumerWarps, kWeightWarp, kAnnouncerWarp };
 constexpr int kGateColumns = 2 * kBlock, kMixColumns = kBlock + kSlots;  // of a block
 
 struct Maps {
-  CUtensorMap sources[kSourceCount];                   // boxes of all the rows
+  CUtensorMap sources[kSourceCount];                   // boxes of gate_rows()
   CUtensorMap gate_weights, mix_weights, out_weights;  // one plane for each flow
 };
 
@@ -65,7 +65,7 @@ struct Shared {
   typename Weights::Stage weights[kWeightStages];
   Rows row_ring;
   Weights weight_ring;
-  Barrier gated_arrived;  // once in each step
+  Barrier gated_arrived, announced;  // each once in a step
 };
 
 }  // namespace trtwave::latency

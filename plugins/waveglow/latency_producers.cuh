@@ -14,7 +14,7 @@ __device__ __forceinline__ void feed_rows(const Layers& layers, const Plan& plan
     const auto copy = [&](half* target, int block, Barrier& full) {
       copy_box(target, maps.sources[run.source], {block * kBlock, run.shift, run.plane}, full);
     };
-    if (leader) shared.row_ring.fill(shared.rows, at, run.blocks, N, copy);
+    if (leader) shared.row_ring.fill(shared.rows, at, run.blocks, gate_rows(layers), copy);
     __syncwarp();
   };
   for (Step step = Step::first(plan); step.index < plan.end_step; step = step.next(layers)) {
@@ -35,8 +35,9 @@ __device__ __forceinline__ void feed_rows(const Layers& layers, const Plan& plan
 
 // Keeps the ring of weights full, running ahead while the rows are handed over.
 //
-// Polls for the gated values would queue behind the next step's folded conditioning, and take 3,000 cycles instead of
-// 1,200. So all but its first stage yields until they have arrived. With more rows, or unfolded, that gains nothing.
+// Both hand-overs would queue behind the next step's folded conditioning: the polls for the gated values would take
+// 3,000 cycles instead of 1,200. So its second stage yields until those have arrived, and its third until x has been
+// announced. With more rows, or unfolded, that gains nothing.
 template <int N>
 __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& plan, const Maps& maps,
                                              Shared<N>& shared) {
@@ -47,8 +48,10 @@ __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& p
       const Run run = layers.gate_run(step.layer, own_phase(), index);
       const auto copy = [&](half* target, int block, Barrier& full) {
         const int row = run.weight_row + block * run.weight_step;
-        if (Shared<N>::kYields && run.common_rows && block == Shared<N>::kBlocks && step.index > plan.first_step) {
-          shared.gated_arrived.wait_or_trap((step.index - plan.first_step - 1) % 2);
+        if (Shared<N>::kYields && run.common_rows && step.index > plan.first_step) {
+          const int parity = (step.index - plan.first_step - 1) % 2;
+          if (block == Shared<N>::kBlocks) shared.gated_arrived.wait_or_trap(parity);
+          if (block == 2 * Shared<N>::kBlocks) shared.announced.wait_or_trap(parity);
         }
         copy_box(target, maps.gate_weights, {0, row + own_part() * kGateColumns, step.flow}, full);
       };
@@ -70,13 +73,14 @@ __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& p
 // Brings a step's weights and biases from DRAM into L2. Each block asks for a share of those that all of them read.
 __device__ __forceinline__ void prefetch_weights(const Layers& layers, const Step& step) {
   const int layer = step.layer, column = own_part() * kGateColumns;
-  const half* weights = layers.weights + size_t(step.flow) * layers.weight_rows() * kBlock;
+  const half* weights = layers.weights_of(step.flow);
   const auto share_of = [&](int first_row, int end_row) {
     const int rows = ceil_div(end_row - first_row, layers.phases * part_count());
     const int row = first_row + (own_phase() * part_count() + own_part()) * rows;
     if (row < end_row) prefetch_bytes(weights + size_t(row) * kBlock, min(rows, end_row - row) * kRowBytes);
   };
-  prefetch_bytes(step.biases(layers) + layers.gate_bias(layer, own_phase()) + column, kGateColumns * sizeof(float));
+  prefetch_bytes(layers.biases_of(step.flow) + layers.gate_bias(layer, own_phase()) + column,
+                 kGateColumns * sizeof(float));
   share_of(layers.taps_row(layer), layers.taps_row(layer + 1));
   share_of(layer ? layers.mix_row(layer) : layers.start_row(), layers.mix_row(layer + 1));
   if (!layers.folded) return share_of(layers.cond_row(layer, 0), layers.cond_row(layer + 1, 0));
@@ -93,10 +97,10 @@ __device__ __forceinline__ void prefetch_weights(const Layers& layers, const Ste
 }
 
 // Tells other blocks that a step is stored, so that no consumer waits on a fence. Between times, it prefetches.
-__device__ __forceinline__ void announce(const Layers& layers, const Plan& plan) {
+__device__ __forceinline__ void announce(const Layers& layers, const Plan& plan, Barrier& announced) {
   const auto raise = [&] {
     meet_at_end_of_step();
-    if (lane() == 0) raise_counters(finished(layers, own_phase()), 1);
+    if (lane() == 0) raise_counter(finished(layers, own_phase()));
     __syncwarp();
   };
   if (plan.first_step == 0) raise();
@@ -105,6 +109,7 @@ __device__ __forceinline__ void announce(const Layers& layers, const Plan& plan)
     if (step.index < plan.end_step && elect_one()) prefetch_weights(layers, step);
     __syncwarp();
     raise();
+    if (lane() == 0) announced.arrive();
   }
 }
 

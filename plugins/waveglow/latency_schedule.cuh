@@ -18,6 +18,9 @@ __device__ __forceinline__ int own_phase() { return blockIdx.x; }
 __device__ __forceinline__ int own_part() { return blockIdx.y; }
 __device__ __forceinline__ int part_count() { return gridDim.y; }
 
+// The rows that a gate multiplies: wgmma's N side goes in steps of 8.
+TRTWAVE_INLINE int gate_rows(const Layers& layers) { return round_up(layers.used_rows, 8); }
+
 struct Plan {
   Flows flows;
   int first_step, end_step;  // counted through all the flows; the first is in the first flow
@@ -30,9 +33,6 @@ struct Step {
 
   __device__ __forceinline__ Step next(const Layers& layers) const {
     return layers.has_residual(layer) ? Step{index + 1, flow, layer + 1} : Step{index + 1, flow + 1, 0};
-  }
-  __device__ __forceinline__ const float* biases(const Layers& layers) const {
-    return layers.biases + size_t(flow) * layers.bias_count();
   }
 };
 

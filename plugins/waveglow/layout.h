@@ -32,6 +32,7 @@ constexpr int kBlock = 64;  // inputs that one step of a product reads
 constexpr int kRowBytes = kBlock * sizeof(half);
 constexpr int kSlots = 8;       // floats in a column of audio, or of `out`: four shifts, then four log scales
 constexpr int kTileRows = 128;  // the unit in which layers wait for one another; no tap reaches further
+constexpr int kOwnTap = 1;      // of the input's groups of 16 values, the one that holds the column itself
 constexpr int kRowQuantum = 32;
 constexpr int kSpareRows = 160;      // the most that the low-latency kernel takes, which needs a second copy of g
 constexpr int kTicketCounters = 32;  // one for each layer, in a cache line that nobody polls
@@ -113,17 +114,18 @@ struct Geometry {
 };
 
 struct Workspace : Geometry {
-  int rows;
-  int* owner;          // [rows]: the utterance, or -1 in a gap
-  half* mel;           // [rows][window_width]
-  half* conditioning;  // the mel if folded, else the features [phases][rows][feature_width]
-  half* input;         // [phases][rows][64]
-  half* planes;        // [plane_count][rows][C]
-  half* spare_gated;   // [phases][rows][C], if there are at most kSpareRows
-  float* out;          // [phases][rows][8]
-  int* counters;       // zero when a flow begins; the sm_90 kernels' blocks wait on them
+  int rows, used_rows;  // Those past the used ones are a gap.
+  int* owner;           // [rows]: the utterance, or -1 in a gap
+  half* mel;            // [rows][window_width]
+  half* conditioning;   // the mel if folded, else the features [phases][rows][feature_width]
+  half* input;          // [phases][rows][64]
+  half* planes;         // [plane_count][rows][C]
+  half* spare_gated;    // [phases][rows][C], if there are at most kSpareRows
+  float* out;           // [phases][rows][8]
+  int* counters;        // zero when a flow begins; the sm_90 kernels' blocks wait on them
 
-  Workspace(const Geometry& geometry, int rows, Carver& carver) : Geometry(geometry), rows(rows) {
+  Workspace(const Geometry& geometry, int used_rows, Carver& carver)
+      : Geometry(geometry), rows(round_up(used_rows, kRowQuantum)), used_rows(used_rows) {
     owner = carver.take<int>(rows);
     mel = carver.take<half>(size_t(rows) * window_width());
     conditioning = folded ? mel : carver.take<half>(columns() * feature_width());
@@ -148,6 +150,10 @@ struct Workspace : Geometry {
 struct Layers : Workspace {
   const half* weights;
   const float* biases;
+
+  // Of a later flow, counted from this one.
+  TRTWAVE_INLINE const half* weights_of(int flow) const { return weights + size_t(flow) * weight_rows() * kBlock; }
+  TRTWAVE_INLINE const float* biases_of(int flow) const { return biases + size_t(flow) * bias_count(); }
 
   TRTWAVE_INLINE const half* base(Source source) const {
     return source == kPlanes ? planes : source == kInput ? input : conditioning;

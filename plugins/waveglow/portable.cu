@@ -40,15 +40,15 @@ __global__ __launch_bounds__(T::kThreads) void gate_layer(const __grid_constant_
   Product<T> product;
 #pragma unroll
   for (auto& acc : product.acc)
-    start_from_bias<kWarpColumns>(acc, layers.biases + layers.gate_bias(layer, place.phase) + column);
+    start_from_bias<T::kWarpColumns>(acc, layers.biases + layers.gate_bias(layer, place.phase) + column);
   product.accumulate(layers.gate_blocks(layer), layers.gate_runs(layer), [&](int run) {
     return place.operands(layers, layers.gate_run(layer, place.phase, run), T::kColumns);
   });
 #pragma unroll
   for (int f = 0; f < T::kFragments; ++f) {
-    uint32_t gated[kWarpColumns / 8];
-    gate<kWarpColumns>(product.acc[f], gated);
-    place.rows(layers, layer, f).template store_gated<kWarpColumns / 2>(gated, column / 2);
+    uint32_t gated[T::kWarpColumns / 8];
+    gate<T::kWarpColumns>(product.acc[f], gated);
+    place.rows(layers, layer, f).template store_gated<T::kWarpColumns / 2>(gated, column / 2);
   }
 }
 
@@ -58,17 +58,30 @@ TRTWAVE_INLINE int mix_grid_columns(const Geometry& g, int layer) { return g.has
 template <class T>
 __global__ __launch_bounds__(T::kThreads, 3) void mix_layer(const __grid_constant__ Layers layers, int layer) {
   const Place<T> place(mix_grid_columns(layers, layer));
-  const int column = place.column + T::warp_column(), columns = residual_columns(layers, layer);
+  const auto operands = [&](int run) {
+    const int columns = residual_columns(layers, layer) - place.column;
+    return place.operands(layers, layers.mix_run(layer, place.phase, run), columns);
+  };
+  const bool with_out = place.column + T::warp_column() == 0;
   Product<T, true> product;
-  start_mix(product, layers, layer, place.phase, place.row + T::warp_row(), column);
-  product.accumulate(layers.mix_blocks(layer), layers.mix_runs(layer), [&](int run) {
-    return place.operands(layers, layers.mix_run(layer, place.phase, run), columns - place.column);
-  });
-  store_mix(product, layers, layer, place.phase, place.row + T::warp_row(), column);
+  product.begin(layers.mix_runs(layer), operands);
+  const Residual<T> residual(layers, layer, place.phase, place.row, place.column);
+  float out_before[T::kFragments][4] = {};
+#pragma unroll
+  for (int f = 0; f < T::kFragments; ++f) {
+    if (with_out) place.rows(layers, layer, f).load_out(out_before[f]);
+  }
+  residual.start(product);
+  product.finish(layers.mix_blocks(layer), layers.mix_runs(layer), operands);
+  residual.store(product);
+#pragma unroll
+  for (int f = 0; f < T::kFragments; ++f) {
+    if (with_out) place.rows(layers, layer, f).store_out(out_before[f], product.out[f]);
+  }
 }
 
 // The mix is short and bound by memory, so it wants many small blocks whatever the gate does.
-using Mix = Tile<2, 2, 2, 3>;
+using Mix = Tile<64, 128, 32, 64, 3>;
 
 template <class Gate>
 struct Kernels {
@@ -106,11 +119,11 @@ struct Kernels {
 std::vector<Tactic> portable_tactics() {
   using namespace portable;
   return {
-      Kernels<Tile<4, 2, 2, 3>>::tactic(kMma128x128, "mma_128x128"),
-      Kernels<Tile<4, 2, 2, 2>>::tactic(kMma128x128TwoStages, "mma_128x128_two_stages"),
-      Kernels<Tile<4, 2, 4, 4>>::tactic(kMma128x256, "mma_128x256"),
-      Kernels<Tile<2, 2, 2, 3>>::tactic(kMma64x128, "mma_64x128"),
-      Kernels<Tile<2, 4, 2, 3, true>>::tactic(kMma128x128Fp16Partial, "mma_128x128_fp16_partial"),
+      Kernels<Tile<128, 128, 64, 64, 3>>::tactic(kMma128x128, "mma_128x128"),
+      Kernels<Tile<128, 128, 64, 64, 2>>::tactic(kMma128x128TwoStages, "mma_128x128_two_stages"),
+      Kernels<Tile<128, 256, 64, 64, 4>>::tactic(kMma128x256, "mma_128x256"),
+      Kernels<Tile<64, 128, 32, 64, 3>>::tactic(kMma64x128, "mma_64x128"),
+      Kernels<Tile<128, 128, 32, 64, 3, true>>::tactic(kMma128x128Fp16Partial, "mma_128x128_fp16_partial"),
   };
 }
 

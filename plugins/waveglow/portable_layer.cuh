@@ -24,39 +24,49 @@ __device__ __forceinline__ Operands operands_of(const Layers& layers, const Run&
 // A flow's last layer has no residual, and computes `out` alone.
 TRTWAVE_INLINE int residual_columns(const Geometry& g, int layer) { return g.has_residual(layer) ? g.channels : 0; }
 
-// In these two, `row` and `column` are the warp's first.
-template <class T, bool ResidentRows>
-__device__ __forceinline__ void start_mix(Product<T, true, ResidentRows>& product, const Layers& layers, int layer,
-                                          int phase, int row, int column) {
-#pragma unroll
-  for (int i = 0; i < 4 * T::kFragments; ++i) product.out[i / 4][i % 4] = 0;
-  if (column >= residual_columns(layers, layer)) return;
-  uint4 x[T::kFragments][kWarpColumns / 16];
-#pragma unroll
-  for (int f = 0; f < T::kFragments; ++f)
-    RowPair(layers, layer, phase, row + 16 * f).load_x<kWarpColumns>(x[f], column);
-#pragma unroll
-  for (int f = 0; f < T::kFragments; ++f) {
-    start_from_bias<kWarpColumns>(product.acc[f], layers.biases + layers.mix_bias(layer) + column);
-    RowPair::add_x<kWarpColumns>(product.acc[f], x[f]);
-  }
-}
+// The two ends of a warp's share of the residual: it starts from x and the bias, and becomes the next layer's x.
+template <class T>
+class Residual {
+  static constexpr int kColumns = T::kWarpColumns;
 
-template <class T, bool ResidentRows>
-__device__ __forceinline__ void store_mix(const Product<T, true, ResidentRows>& product, const Layers& layers,
-                                          int layer, int phase, int row, int column) {
-  // These loads come before the first store, or each would wait for the one before.
-  int owned[T::kFragments];
+ public:
+  // For the block at `row` and `column`. It starts the loads, which other work should then hide.
+  __device__ __forceinline__ Residual(const Layers& layers, int layer, int phase, int row, int column)
+      : rows_(layers, layer, phase, row + T::warp_row()),
+        column_(column + T::warp_column()),
+        exists_(column_ < residual_columns(layers, layer)) {
+    if (!exists_) return;
+    start_from_bias<kColumns>(bias_, layers.biases + layers.mix_bias(layer) + column_);
 #pragma unroll
-  for (int f = 0; f < T::kFragments; ++f) owned[f] = RowPair(layers, layer, phase, row + 16 * f).owned();
-#pragma unroll
-  for (int f = 0; f < T::kFragments; ++f) {
-    const RowPair rows(layers, layer, phase, row + 16 * f);
-    float out_before[4];
-    if (column == 0) rows.load_out(out_before);
-    if (column < residual_columns(layers, layer)) rows.store_x<kWarpColumns>(product.acc[f], column, owned[f]);
-    if (column == 0) rows.store_out(out_before, product.out[f]);
+    for (int f = 0; f < T::kFragments; ++f) {
+      rows_.below(f).load_x<kColumns>(x_[f], column_);
+      owned_ |= rows_.below(f).owned() << 2 * f;
+    }
   }
-}
+
+  __device__ __forceinline__ bool exists() const { return exists_; }
+
+  template <class Mix>
+  __device__ __forceinline__ void start(Mix& mix) const {
+    mix.start_from(bias_);
+#pragma unroll
+    for (int f = 0; f < T::kFragments; ++f) RowPair::add_x<kColumns>(mix.acc[f], x_[f]);
+  }
+
+  template <class Mix>
+  __device__ __forceinline__ void store(const Mix& mix) const {
+    if (!exists_) return;
+#pragma unroll
+    for (int f = 0; f < T::kFragments; ++f) rows_.below(f).store_x<kColumns>(mix.acc[f], column_, owned_ >> 2 * f);
+  }
+
+ private:
+  const RowPair rows_;
+  const int column_;
+  const bool exists_;
+  int owned_ = 0;
+  float bias_[kColumns / 2] = {};
+  uint4 x_[T::kFragments][kColumns / 16] = {};
+};
 
 }  // namespace trtwave::portable

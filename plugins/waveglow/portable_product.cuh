@@ -11,23 +11,26 @@
 namespace trtwave::portable {
 
 constexpr int kStep = 32;
+constexpr int kSteps = kBlock / kStep;  // in a block
 constexpr int kStepBytes = kStep * sizeof(half);
-constexpr int kWarpColumns = 64;
 
 __device__ __forceinline__ uint32_t swizzled(int row, int chunk) {
   return row * kStepBytes + (chunk ^ (row / 2 % 4)) * 16;
 }
 
-// Each warp computes `Fragments` x 16 rows by 64 columns.
-template <int Fragments, int WarpsDown, int WarpsAcross, int Stages, bool Fp16Partial = false>
+// A block's rows and columns, and a warp's share of each. A fragment is 16 of the warp's rows.
+template <int Rows, int Columns, int WarpRows, int WarpColumns, int Stages, bool Fp16Partial = false>
 struct Tile {
-  static constexpr int kFragments = Fragments, kStages = Stages;
+  static constexpr int kRows = Rows, kColumns = Columns, kStages = Stages;
+  static constexpr int kFragments = WarpRows / 16, kWarpColumns = WarpColumns;
   static constexpr bool kFp16Partial = Fp16Partial;
-  static constexpr int kRows = 16 * Fragments * WarpsDown, kColumns = kWarpColumns * WarpsAcross;
-  static constexpr int kThreads = 32 * WarpsDown * WarpsAcross;
+  static constexpr int kWarpsAcross = Columns / WarpColumns, kWarps = Rows / WarpRows * kWarpsAcross;
+  static constexpr int kThreads = 32 * kWarps;
 
-  __device__ __forceinline__ static int warp_row() { return threadIdx.x / 32 / WarpsAcross * 16 * Fragments; }
-  __device__ __forceinline__ static int warp_column() { return threadIdx.x / 32 % WarpsAcross * kWarpColumns; }
+  __device__ __forceinline__ static int warp_row() {
+    return Rows == WarpRows ? 0 : threadIdx.x / 32 / kWarpsAcross * WarpRows;
+  }
+  __device__ __forceinline__ static int warp_column() { return threadIdx.x / 32 % kWarpsAcross * WarpColumns; }
 };
 
 // A stretch of the inner dimension, as one block sees it. Rows and columns that do not exist read as zeros.
@@ -46,61 +49,72 @@ struct Operands {
 template <class T, bool WithOut, bool ResidentRows>
 class Loader {
   static constexpr int kRowsAtOnce = T::kThreads / 4;
-  static constexpr int kRowCopies = ResidentRows ? 0 : T::kRows / kRowsAtOnce,
-                       kWeightCopies = T::kColumns / kRowsAtOnce;
-
- public:
+  static constexpr int kRows = ResidentRows ? 0 : T::kRows;
+  static constexpr int kRowCopies = ceil_div(kRows, kRowsAtOnce), kWeightCopies = T::kColumns / kRowsAtOnce;
   static constexpr int kCopies = kRowCopies + kWeightCopies + WithOut;
 
-  __device__ __forceinline__ void rewind() { run_ = steps_left_ = 0; }
+ public:
+  __device__ __forceinline__ void rewind() { run_ = blocks_left_ = 0; }
 
-  // Moves to the next step, and to the next of `runs` stretches if this one is used up. Past the last it copies zeros,
-  // which keeps branches out of the main loop.
+  // Moves to a block's first or second step, and to the next of `runs` stretches if this one is used up. Past the last
+  // it copies zeros, which keeps branches out of the main loop.
   template <class Describe>
-  __device__ __forceinline__ void advance(uint32_t stage, int runs, Describe describe) {
+  __device__ __forceinline__ void advance(int step, uint32_t stage, int runs, Describe describe) {
     Operands& o = operands_;
     target_ = stage + swizzled(row(), quad_lane());
-    if (steps_left_ > 0) {
-      const bool next_block = steps_left_-- % 2 == 0;
-      o.rows += next_block ? o.row_block_stride - kStep : kStep;
-      o.weights += next_block ? o.weight_block_stride - kStep : kStep;
-    } else if (run_ < runs) {
+    if (step) return;
+    o.rows += o.row_block_stride, o.weights += o.weight_block_stride;
+    if (__builtin_expect(blocks_left_-- > 0, true)) return;
+    if (run_ < runs) {
       o = describe(run_++);
       o.first_row += row();
       o.rows += ptrdiff_t(o.first_row) * o.row_stride + 8 * quad_lane();
       o.weights += row() * kBlock + 8 * quad_lane();
-      steps_left_ = o.blocks * (kBlock / kStep) - 1;
+      blocks_left_ = o.blocks - 1;
     } else {
       o.row_count = o.columns = 0;
     }
   }
 
-  __device__ __forceinline__ void start(int i) {
+  __device__ __forceinline__ void start(int step) {
     const Operands& o = operands_;
-    const int first = (i < kRowCopies ? i : i - kRowCopies) * kRowsAtOnce;
-    if (i < kRowCopies) {
-      copies_[i].start(target(i), o.rows + first * o.row_stride, unsigned(o.first_row + first) < unsigned(o.row_count));
-    } else if (first < T::kColumns) {
-      copies_[i].start(target(i), o.weights + first * kBlock, first < o.columns);
-    } else if (row() < kSlots) {
-      copies_[i].start(target(i), o.weights + o.out_column * kBlock, true);
+    const half *rows = o.rows + step * kStep, *weights = o.weights + step * kStep;
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const int first = first_of(i);
+      if (!takes_part(i)) continue;
+      if (i < kRowCopies) {
+        copies_[i].start(target(i), rows + first * o.row_stride, unsigned(o.first_row + first) < unsigned(o.row_count));
+      } else if (first < T::kColumns) {
+        copies_[i].start(target(i), weights + first * kBlock, first < o.columns);
+      } else {
+        copies_[i].start(target(i), weights + o.out_column * kBlock, o.row_count > 0);
+      }
     }
   }
 
   __device__ __forceinline__ void finish() const {
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      if (i < kRowCopies + kWeightCopies || row() < kSlots) copies_[i].finish(target(i));
+      if (takes_part(i)) copies_[i].finish(target(i));
     }
   }
 
  private:
   __device__ __forceinline__ static int row() { return threadIdx.x / 4; }
-  __device__ __forceinline__ uint32_t target(int i) const { return target_ + i * kRowsAtOnce * kStepBytes; }
+  // Copy i begins at this one of the rows, or of the weights.
+  __device__ __forceinline__ static int first_of(int i) { return (i < kRowCopies ? i : i - kRowCopies) * kRowsAtOnce; }
+  __device__ __forceinline__ static bool takes_part(int i) {
+    const int left = (i < kRowCopies ? kRows : T::kColumns + kSlots) - first_of(i);
+    return left >= kRowsAtOnce || row() < left;
+  }
+  __device__ __forceinline__ uint32_t target(int i) const {
+    return target_ + ((i < kRowCopies ? 0 : kRows) + first_of(i)) * kStepBytes;
+  }
 
-  Operands operands_;  // moved to this thread's chunk of the current step
+  Operands operands_{};  // moved to this thread's chunk of the current block
   uint32_t target_;
-  int run_, steps_left_;
+  int run_, blocks_left_;
   Copy copies_[kCopies];
 };
 
@@ -111,16 +125,23 @@ class Product {
   using Copies = Loader<T, WithOut, ResidentRows>;
   static constexpr int kWeightRow = ResidentRows ? 0 : T::kRows, kOutRow = kWeightRow + T::kColumns;
   static constexpr int kStageBytes = (kOutRow + (WithOut ? kSlots : 0)) * kStepBytes;
-  static constexpr int kGroups = kWarpColumns / 8;
+  static constexpr int kGroups = T::kWarpColumns / 8;
 
  public:
   static constexpr unsigned kSharedBytes = T::kStages * kStageBytes;
 
-  float acc[T::kFragments][kWarpColumns / 2] = {};
+  float acc[T::kFragments][T::kWarpColumns / 2] = {};
   float out[T::kFragments][4] = {};
 
   // The ring starts this many bytes into shared memory.
   __device__ __forceinline__ explicit Product(int ring = 0) : ring_(ring) {}
+
+  // Starts every fragment from the same sums.
+  __device__ __forceinline__ void start_from(const float (&sums)[T::kWarpColumns / 2]) {
+#pragma unroll
+    for (int i = 0; i < T::kFragments * T::kWarpColumns / 2; ++i)
+      acc[i % T::kFragments][i / T::kFragments] = sums[i / T::kFragments];
+  }
 
   // Adds the product of `blocks` blocks in `runs` stretches, whose Operands are describe(0), describe(1) and so on.
   template <class Describe>
@@ -132,24 +153,22 @@ class Product {
   // The same in two parts. This one starts to fill the ring, and leaves the accumulators alone.
   template <class Describe>
   __device__ __forceinline__ void begin(int runs, Describe describe) {
-    const uint32_t first = start_of_memory() + ring_, end = first + kSharedBytes;
     loader_.rewind();
-#pragma unroll 1
-    for (uint32_t stage = first; stage < end; stage += kStageBytes) {
-      loader_.advance(stage, runs, describe);
 #pragma unroll
-      for (int i = 0; i < Copies::kCopies; ++i) loader_.start(i);
+    for (int stage = 0; stage < T::kStages; ++stage) {
+      loader_.advance(stage % kSteps, start_of_memory() + ring_ + stage * kStageBytes, runs, describe);
+      loader_.start(stage % kSteps);
       loader_.finish();
       Copy::end_group();
     }
   }
 
   // A step has two halves, and each reads the next one's fragments while it multiplies. The barrier stands between
-  // them: by then the whole stage is in registers, so the second half can refill it between its products.
+  // them: by then the whole stage is in registers, so it can be refilled while the second half multiplies.
   template <class Describe>
   __device__ __forceinline__ void finish(int blocks, int runs, Describe describe) {
     const uint32_t first = start_of_memory() + ring_, end = first + kSharedBytes;
-    const int steps = blocks * (kBlock / kStep);
+    const int steps = blocks * kSteps;
     const auto rows_of = [&](int step, uint32_t stage) {
       return ResidentRows ? start_of_memory() + min(step, steps - 1) * T::kRows * kStepBytes : stage;
     };
@@ -160,21 +179,23 @@ class Product {
     early.load(rows_of(0, first), first, 0);
     uint32_t stage = first;
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      late.load(rows_of(step, stage), stage, 1);
-      multiply(early, [](int) {});
-      if (step > 0) loader_.finish();
-      loader_.advance(stage, runs, describe);
-      Copy::wait<T::kStages - 2>();
-      __syncthreads();
-      stage = stage + kStageBytes == end ? first : stage + kStageBytes;
-      early.load(rows_of(step + 1, stage), stage, 0);
-      multiply(late, [&](int group) {
+    for (int block = 0; block < blocks; ++block) {
 #pragma unroll
-        for (int i = group; i < Copies::kCopies; i += kGroups) loader_.start(i);
-      });
-      Copy::end_group();
-      if (T::kFp16Partial && step % 2) flush_partial_sums();
+      for (int i = 0; i < kSteps; ++i) {
+        const int step = block * kSteps + i, copied = (i + T::kStages) % kSteps;
+        late.load(rows_of(step, stage), stage, 1);
+        multiply(early);
+        if (step > 0) loader_.finish();
+        loader_.advance(copied, stage, runs, describe);
+        Copy::wait<T::kStages - 2>();
+        __syncthreads();
+        stage = stage + kStageBytes == end ? first : stage + kStageBytes;
+        early.load(rows_of(step + 1, stage), stage, 0);
+        loader_.start(copied);
+        multiply(late);
+        Copy::end_group();
+      }
+      if (T::kFp16Partial) flush_partial_sums();
     }
     Copy::wait<0>();
   }
@@ -201,8 +222,7 @@ class Product {
     }
   };
 
-  template <class Between>
-  __device__ __forceinline__ void multiply(const Half& half, Between between) {
+  __device__ __forceinline__ void multiply(const Half& half) {
 #pragma unroll
     for (int j = 0; j < kGroups; ++j) {
 #pragma unroll
@@ -211,7 +231,6 @@ class Product {
         T::kFp16Partial ? mma(partial_[f] + 2 * j, half.rows[f], weights) : mma(acc[f] + 4 * j, half.rows[f], weights);
         if (WithOut && j == 0) mma(out[f], half.rows[f], half.out_weights);
       }
-      between(j);
     }
   }
 

@@ -13,6 +13,7 @@ struct Batch {
     require(size >= 1, "the batch must not be empty");
     frame_sizes(geometry).checked_rows(frames);
     pitch = frames + geometry.gap();
+    frame_sizes(geometry).checked_rows(used_rows());
   }
   int64_t used_rows() const { return int64_t(size - 1) * pitch + frames; }
 
@@ -34,8 +35,8 @@ __global__ void read_mel(const __grid_constant__ Layers layers, Batch batch, con
 __global__ void read_audio(const __grid_constant__ Layers layers, Batch batch, const float* audio, int half_width) {
   const Slot slot = Slot::of_thread();
   const int channel = slot.index % 4;
-  const bool present = batch.owner(slot.row) >= 0 && channel < half_width;
-  begin_flow(layers, slot, present ? audio[batch.index(layers, slot, channel, half_width)] : 0.f);
+  const bool owned = batch.owner(slot.row) >= 0, present = owned && channel < half_width;
+  begin_flow(layers, slot, owned, present ? audio[batch.index(layers, slot, channel, half_width)] : 0.f);
 }
 
 __global__ void write_out(const __grid_constant__ Layers layers, Batch batch, float* out, int half_width) {
@@ -66,7 +67,7 @@ trtwave_stack::trtwave_stack(const trtwave_model& model, const trtwave_stack_wei
 
 size_t trtwave_stack::workspace_bytes(const Geometry& geometry, int batch, int frames) {
   Carver carver;
-  Workspace(geometry, frame_sizes(geometry).checked_rows(Batch(geometry, batch, frames).used_rows()), carver);
+  Workspace(geometry, Batch(geometry, batch, frames).used_rows(), carver);
   return carver.used();
 }
 
@@ -76,8 +77,7 @@ void trtwave_stack::enqueue(int tactic, int batch_size, int frames, const float*
   require(workspace && reinterpret_cast<uintptr_t>(workspace) % 256 == 0, "the workspace must be aligned to 256 bytes");
   const Batch batch(geometry_, batch_size, frames);
   Carver carver(workspace);
-  const Layers layers =
-      weights_.on(Workspace(geometry_, frame_sizes(geometry_).checked_rows(batch.used_rows()), carver), 0);
+  const Layers layers = weights_.on(Workspace(geometry_, batch.used_rows(), carver), 0);
   const Tactic& kernels = tactics_.at(tactic, layers.rows);
   const Grid slots{Slot::grid(layers), Slot::kThreads};
 

@@ -14,16 +14,13 @@ size_t position_of(int id) {
 }
 
 // A GeForce card has half of this rate, and nothing that the runtime reports shows that.
-Card current_card(const Geometry& geometry) {
+Card current_card() {
   const int major = device_attribute(cudaDevAttrComputeCapabilityMajor),
             minor = device_attribute(cudaDevAttrComputeCapabilityMinor);
   const bool datacentre = (major == 8 && minor == 0) || major == 9 || major == 10;
-  const int block_bytes =
-      portable_fused_shared_bytes(geometry.channels) + device_attribute(cudaDevAttrReservedSharedMemoryPerBlock);
   return {device_attribute(cudaDevAttrMultiProcessorCount), 1e3 * device_attribute(cudaDevAttrClockRate),
           datacentre ? 1024. : 512.,
-          2e3 * device_attribute(cudaDevAttrMemoryClockRate) * device_attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
-          device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) >= 2 * block_bytes};
+          2e3 * device_attribute(cudaDevAttrMemoryClockRate) * device_attribute(cudaDevAttrGlobalMemoryBusWidth) / 8};
 }
 
 }  // namespace
@@ -41,7 +38,7 @@ const std::vector<Tactic>& all_tactics() {
 
 TacticSet::TacticSet(const Geometry& geometry)
     : geometry_(geometry),
-      card_(current_card(geometry)),
+      card_(current_card()),
       async_copies_(device_attribute(cudaDevAttrComputeCapabilityMajor) >= 8) {
   for (const Tactic& tactic : all_tactics()) reasons_.push_back(tactic.prepare(geometry));
   reasons_.push_back("is not one of this library's");
@@ -57,17 +54,18 @@ const Tactic& TacticSet::at(int id, int rows) const {
   return all_tactics()[position_of(id)];
 }
 
-// Wide tiles if there are enough of them to occupy the GPU, and otherwise narrow ones. Pairs save power, which counts
-// in long runs, and wait for their neighbours more, which counts in short ones.
+// Whole layers if there are enough tiles to occupy the GPU, and otherwise ever smaller pieces. Pairs save power, which
+// counts in long runs, and wait for their neighbours more, which counts in short ones.
 int TacticSet::default_for(int64_t frames) const {
   const int64_t tiles = ceil_div(frames, kTileRows) * geometry_.phases;
   const double waves = double(tiles) * std::max(geometry_.channels, 256) / 256 / card_.multiprocessors;
   const auto runs = [&](int id) { return unsupported(id).empty(); };
   // At 64 channels its second turn of the mix, past 128 rows, costs more than it gains.
   if (frames <= (geometry_.channels > 64 ? kSpareRows : kTileRows) && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
-  for (int id : {waves > 4 ? kWgmmaFusedPair : kWgmmaFused, kWgmma256Pair}) {
-    if (waves > 0.75 && runs(id)) return id;
-  }
+  const bool pairs = waves > (geometry_.channels == 256 ? 1.5 : 4);
+  const int fused = pairs ? kWgmmaFusedPair : kWgmmaFused, wide = pairs ? kWgmma256Pair : kWgmma256;
+  if ((waves > 0.6 || geometry_.channels < 256) && runs(fused)) return fused;
+  if (waves > 0.4 && runs(wide)) return wide;
   if (runs(kWgmma128)) return kWgmma128;
   if (waves < 0.4) return kMma64x128;
   const Roofline roofline(geometry_, frames, card_);

@@ -41,7 +41,6 @@ struct Tactic {
 
 std::vector<Tactic> portable_tactics();
 Tactic portable_fused_tactic();
-int portable_fused_shared_bytes(int channels);
 std::vector<Tactic> hopper_tactics();
 Tactic low_latency_tactic();
 const std::vector<Tactic>& all_tactics();

@@ -7,8 +7,8 @@
 namespace trtwave {
 namespace {
 
-using Square = portable::Tile<4, 2, 2, 3>;
-using portable::kWarpColumns;
+using Square = portable::Tile<128, 128, 64, kBlock, 3>;
+constexpr int kWarpColumns = Square::kWarpColumns;
 
 // One matrix for each phase. Element (row, 64 b + c) is at phase * phase_stride + row * row_stride + b * block_stride +
 // c.

@@ -38,7 +38,7 @@ int checked_count(const trtwave_model& model, const trtwave_flow* flows, int cou
 Coupling coupling_of(const trtwave_flow& flow, int group) {
   const int half_width = flow.stack.half_width, width = 2 * half_width;
   const int first = group - width, second = first + half_width;
-  Coupling coupling{half_width, flow.swapped ? second : first, flow.swapped ? first : second, {}};
+  Coupling coupling{{}, half_width, flow.swapped ? second : first, flow.swapped ? first : second};
   for (int slot = 0; slot < kSlots; ++slot) coupling.inverse[slot][slot] = 1;
   for (int row = 0; row < width; ++row) {
     std::copy_n(static_cast<const float*>(flow.inverse.data) + row * width, width,
@@ -49,8 +49,8 @@ Coupling coupling_of(const trtwave_flow& flow, int group) {
 
 }  // namespace
 
-WaveGlow::Scratch::Scratch(const Geometry& geometry, int transform, int rows, Carver& carver)
-    : Workspace(geometry, rows, carver),
+WaveGlow::Scratch::Scratch(const Geometry& geometry, int transform, int used_rows, Carver& carver)
+    : Workspace(geometry, used_rows, carver),
       audio(carver.take<float>(columns() * kSlots)),
       frames(carver.take<float>(Denoiser{transform}.frame_floats(rows))) {}
 
@@ -92,23 +92,19 @@ WaveGlow::WaveGlow(const trtwave_model& model, const trtwave_flow* flows, int fl
 
 WaveGlow::Scratch WaveGlow::scratch_of(const Call& call) const {
   Carver carver(call.scratch);
-  return Scratch(geometry_, denoiser().size, call.rows, carver);
+  return Scratch(geometry_, denoiser().size, call.used_rows, carver);
 }
 
 void WaveGlow::enqueue_flows(const Call& call, Queue& queue) const {
   const Scratch scratch = scratch_of(call);
   const Tactic& tactic = tactics_.at(call.tactic, call.rows);
   if (upsampler_) upsampler_->upsample(scratch, queue);
-  const Flows flows{flow_count_, couplings_.get(), scratch.audio};
-  if (tactic.enqueue_flows && !watches_flows(call)) {
-    couple(weights_.on(scratch, 0), flows, 0, queue);
-    return tactic.enqueue_flows(weights_.on(scratch, 0), flows, queue);
-  }
+  const Flows flows = flows_on(scratch);
+  if (tactic.enqueue_flows && !watches_flows(call)) return tactic.enqueue_flows(weights_.on(scratch, 0), flows, queue);
   for (int index = 0; index < flow_count_; ++index) {
     const size_t k = flow_count_ - 1 - index;
     const NamedRange range("flow " + std::to_string(k));
     const Layers layers = weights_.on(scratch, index);
-    couple(layers, flows, index, queue);
     if (call.stopwatch.times_layers()) {
       for (int layer = 0; layer < layers.layers; ++layer) {
         call.stopwatch.time_layer(k * layers.layers + layer, [&] { tactic.enqueue(layers, layer, layer + 1, queue); });
@@ -116,8 +112,8 @@ void WaveGlow::enqueue_flows(const Call& call, Queue& queue) const {
     } else {
       tactic.enqueue(layers, 0, layers.layers, queue);
     }
+    couple(weights_.on(scratch, (index + 1) % flow_count_), flows, index, queue);
   }
-  couple(weights_.on(scratch, 0), flows, flow_count_, queue);
 }
 
 // The kernels that see the caller's pointers stay outside the graph, which then depends on the rows alone.
@@ -125,7 +121,7 @@ void WaveGlow::enqueue(const Call& call) {
   const Scratch scratch = scratch_of(call);
   const Layers layers = weights_.on(scratch, 0);
   Queue queue(call.stream);
-  begin_segments(layers, call.segments, noise_order_, scratch.audio, queue);
+  begin_segments(layers, call.segments, noise_order_, flows_on(scratch), queue);
   const bool graphed = !watches_flows(call) && !tactics_.at(call.tactic, call.rows).enqueue_flows;
   const bool replayed = graphed && graphs_.replay({call.tactic, call.rows}, call.stream);
   if (!replayed) enqueue_flows(call, queue);

@@ -25,7 +25,7 @@ class WaveGlow final : public trtwave_vocoder {
  private:
   // The layers' workspace, and beside it the audio and the denoiser's frames.
   struct Scratch : Workspace {
-    Scratch(const Geometry& geometry, int transform, int rows, Carver& carver);
+    Scratch(const Geometry& geometry, int transform, int used_rows, Carver& carver);
     static size_t bytes(const Geometry& geometry, int transform, int rows);
 
     float *audio, *frames;
@@ -37,6 +37,7 @@ class WaveGlow final : public trtwave_vocoder {
   void forget_scratch() override { graphs_.clear(); }
 
   Scratch scratch_of(const Call& call) const;
+  Flows flows_on(const Scratch& scratch) const { return {flow_count_, couplings_.get(), scratch.audio}; }
   void enqueue_flows(const Call& call, Queue& queue) const;
 
   Geometry geometry_;

@@ -17,7 +17,7 @@ def test_it_counts_a_stock_layer_and_the_docs_hold_its_table(launcher, tmp_path)
     printed = subprocess.run(tmp_path / "roofline", capture_output=True, text=True, check=True).stdout
     first, _, *table = printed.splitlines()
 
-    products = 896 * 32 * (512 * (320 + 3 * 256) + 264 * 256)
+    products = 862 * 32 * (512 * (320 + 3 * 256) + 264 * 256)
     x, conditioning = 862 * 32 * 256 * 2, 32 * 320 * 512 * 2
     counted = [862, 2 * products / 1e9, (5 * x + conditioning) / 1e6, (2 * x + conditioning) / 1e6]
     assert list(map(int, re.findall(r"\d+", first))) == pytest.approx(counted, abs=0.5)

@@ -23,6 +23,7 @@ from trtwave.core.progress import Progress
 from trtwave.errors import EngineError
 from trtwave.models.interface import Arithmetic
 from trtwave.models.kernels import Kernels
+from trtwave.models.launcher import FALLBACK_TACTIC
 from trtwave.models.registry import spec_of
 from trtwave.models.segment import Segment
 from trtwave.models.workload import segments_of, speech_case
@@ -195,7 +196,9 @@ def runnable(bundle: Bundle, gpu: Gpu | None, backends: Sequence[str]) -> tuple[
 
 
 def _best_portable(kernels: Kernels, segments: Sequence[Segment]) -> int:
-    portable = [each.id for each in kernels.library.tactics() if each.portable and not each.fp16_partial]
+    """Of the fallback's family, which needs nothing of sm_90."""
+    families = {each.id: each.family for each in kernels.library.tactics() if not kernels.unsupported(each.id)}
+    portable = [tactic for tactic, family in families.items() if family == families[FALLBACK_TACTIC]]
     trials = [Trial(Candidate(str(tactic)), partial(kernels.time, segments, tactic)) for tactic in portable]
     return next(int(each.tactic) for each in autotune(trials) if each.chosen)
 

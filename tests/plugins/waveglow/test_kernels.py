@@ -37,6 +37,7 @@ RANDOM_MODELS = {
     "512 channels": lambda: random_model(512, 80, 8, (8, 4)),
     "128 channels, glow_old": lambda: random_model(128, 80, 8, glow_old=True),
     "padded to 192": lambda: random_model(130, 17, 4),
+    "256 channels, 4 phases": lambda: random_model(256, 40, 7, (8, 6), hop=32, upsample_kernel=64),
     "tiny": lambda: random_model(3, 1, 2, (2,), hop=4, upsample_kernel=4),
     "odd phases, long reach": lambda: random_model(16, 40, 10, (6, 4), hop=150, upsample_kernel=700),
 }
@@ -155,7 +156,9 @@ def test_every_run_gives_the_same_bits(opened):
 
 def test_the_tactics_of_a_family_give_the_same_bits(opened):
     model, weights = voice(256)
-    shapes = [Shape(1, frames) for frames in (1, 33, 87, 128, 129, 161, 224, 320, 321)] + [Shape(5, 18), Shape(9, 500)]
+    every_step_of_eight = range(1, 162, 8)
+    shapes = [Shape(1, frames) for frames in (*every_step_of_eight, 128, 224, 320, 321, 768, 862)]
+    shapes += Shape(5, 18), Shape(9, 500), Shape(8, 862)  # The last two have 36 and 55 tiles to pair.
     with opened(model, weights) as kernels:
         for shape in shapes:
             case, by_family = speech_case(model.spec, np.load(DEMO_MEL), shape), {}
@@ -189,9 +192,10 @@ def test_engines_that_share_the_gpu_neither_deadlock_nor_disturb_one_another(ope
         assert all(pool.map(always_the_same, engines, shapes))
 
 
-def test_a_nan_stays_in_its_own_utterance_and_its_own_call(opened):
-    model = random_model(64, 80, 8)
-    case = judged(model, *random_inputs(model.spec, 50, 3))
+@pytest.mark.parametrize("frames", [50, 100], ids=["results written to the host", "results copied"])
+def test_a_nan_stays_in_its_own_utterance_and_its_own_call(opened, frames):
+    model = random_model(128, 80, 8)
+    case = judged(model, *random_inputs(model.spec, frames, 3))
     spoilt = replace(case, inputs=case.inputs | {"mel": case.mel.copy()})
     spoilt.mel[1, 7, [0, -1]] = np.nan
     with opened(model) as kernels:
