@@ -1,6 +1,6 @@
 """Runs every kernel of the cuda back end on a small model, as a target for a sanitizer or a profiler.
 
-    compute-sanitizer --tool memcheck --leak-check full python -m tools.exercise_kernels
+    compute-sanitizer --tool memcheck --leak-check full python -m tools.exercise_kernels --long
     compute-sanitizer --tool racecheck python -m tools.exercise_kernels
 
 It imports no torch, so every kernel that the tool sees is ours. The status is 1 if two tactics disagree.
@@ -65,14 +65,15 @@ def audio(kernels: Kernels, tactic: int, lengths: Sequence[int] = LENGTHS) -> ND
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("channels", nargs="*", type=int, default=CHANNELS, help=f"(default: {CHANNELS})")
-    widths = parser.parse_args().channels
+    parser.add_argument("--long", action="store_true", help="also run the tilings that only long input gets")
+    arguments = parser.parse_args()
     if (gpu := find_gpu()) is None:
         sys.exit("No GPU is visible.")
     if "sanitizer" in os.environ.get(_NVTX, ""):
         del os.environ[_NVTX]  # The launcher would take it for a profiler's, and launch each flow by itself.
     path = find_toolchain(gpu.arch).build(WaveGlowLibrary.sources(), gpu.arch).path
     denoiser, worst = Denoiser(np.ones(SETTINGS.n_fft // 2 + 1, np.float32), SETTINGS), []
-    for channels in widths:
+    for channels in arguments.channels:
         model, outputs = small_model(channels), []
         library, weights = WaveGlowLibrary(path, model.spec, denoiser), pack_model(model)
         for variant in WaveGlowLibrary.VARIANTS:
@@ -81,7 +82,7 @@ def main() -> int:
                 tactics = [tactic for tactic in wanted if not kernels.unsupported(tactic)]
                 outputs += [audio(kernels, tactic) for tactic in tactics + tactics[:1]]  # The last replays a graph.
                 calls = [(each.id, call) for each in library.tactics() if each.max_rows for call in SHORT_CALLS]
-                if channels == NARROW and variant == library.VARIANTS[0]:
+                if arguments.long:
                     calls += [(each.id, LONG_CALL) for each in library.tactics() if each.name in LONG_TACTICS]
                 worst += [
                     np.abs(audio(kernels, tactic, call) - audio(kernels, tactics[0], call)).max()

@@ -84,8 +84,9 @@ class Producer {
       if (OutColumns) copy_box(target + kBlock * kBlock, maps_.out_weights, {0, first + T::kMixN, item_.flow}, full);
     };
 #pragma unroll
-    for (int block = 0; block < T::kStrips; ++block)
+    for (int block = 0; block < T::kStrips; ++block) {
       copy_weights(stage.strip[block], row + block * (T::kMixN + kSlots));
+    }
     if (with_x) {
       const int3 at{column, item_.tile * kTileRows, layers_.x_plane(layer, item_.phase)};
       copy_tile<kTileRows>(stage.rows, maps_.sources[kPlanes], at, false, full);
@@ -99,7 +100,8 @@ class Producer {
     if (cluster_rank() == 0) shared_.wanted.arrive();
   }
 
-  // Fills a stage for each block of a run. The loop is kept bare: it has only a few hundred cycles for each.
+  // Fills a stage for each block of a run; with no `Rows`, it keeps those that it has. The loop is kept bare: it has
+  // only a few hundred cycles for each.
   template <int Rows, int Columns, bool Mix>
   __device__ __forceinline__ void feed(const Run& run, int column) {
     constexpr int kBytes = (Rows + Columns + (Mix ? kSlots : 0)) * kRowBytes;

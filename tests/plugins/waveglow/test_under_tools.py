@@ -14,11 +14,11 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture
 def under(launcher):
-    def run(tool, *options):
+    def run(tool, *options, exercise=()):
         if not shutil.which(tool):
             pytest.skip(f"needs {tool}")
         launcher(find_gpu().arch)
-        command = [tool, *options, sys.executable, "-m", "tools.exercise_kernels"]
+        command = [tool, *options, sys.executable, "-m", "tools.exercise_kernels", *exercise]
         done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
         return done.stdout
@@ -27,7 +27,8 @@ def under(launcher):
 
 
 def test_memcheck_finds_no_error_and_no_leak(under):
-    assert "ERROR SUMMARY: 0 errors" in under("compute-sanitizer", "--tool=memcheck", "--leak-check=full")
+    output = under("compute-sanitizer", "--tool=memcheck", "--leak-check=full", exercise=["--long"])
+    assert "ERROR SUMMARY: 0 errors" in output
 
 
 def test_racecheck_finds_no_hazard(under):
