@@ -90,7 +90,7 @@ __device__ __forceinline__ void await_inputs(const Layers& layers, const Item& i
 // rows of the folded conditioning instead of its weights, which saves less, but wait for fewer tiles. So tiles pair up
 // only where there are many, and this many then do.
 __device__ __forceinline__ int paired_tiles(const Layers& layers) {
-  return cluster_size() == 2 && layers.tiles() >= 16 ? layers.tiles() / 2 * 2 : 0;
+  return cluster_size() == 2 && layers.tiles() >= 12 ? layers.tiles() / 2 * 2 : 0;
 }
 
 // What the second block of a pair takes.
