@@ -40,6 +40,12 @@ __device__ __forceinline__ void mma(uint32_t* acc, const uint32_t* a, const uint
 // Turing has no asynchronous copy, so there the bytes wait in registers.
 class Copy {
  public:
+#if __CUDA_ARCH__ >= 800
+  static constexpr bool kAsynchronous = true;
+#else
+  static constexpr bool kAsynchronous = false;
+#endif
+
   __device__ __forceinline__ void start(uint32_t target, const half* source, bool present) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(present ? 16 : 0)

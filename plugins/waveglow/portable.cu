@@ -56,7 +56,9 @@ __global__ __launch_bounds__(T::kThreads) void gate_layer(const __grid_constant_
 TRTWAVE_INLINE int mix_grid_columns(const Geometry& g, int layer) { return g.has_residual(layer) ? g.channels : 1; }
 
 template <class T>
-__global__ __launch_bounds__(T::kThreads, 3) void mix_layer(const __grid_constant__ Layers layers, int layer) {
+__global__ __launch_bounds__(T::kThreads, Copy::kAsynchronous
+                                              ? 3
+                                              : 1) void mix_layer(const __grid_constant__ Layers layers, int layer) {
   const Place<T> place(mix_grid_columns(layers, layer));
   const auto operands = [&](int run) {
     const int columns = residual_columns(layers, layer) - place.column;

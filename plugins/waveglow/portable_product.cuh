@@ -125,6 +125,7 @@ class Product {
   using Copies = Loader<T, WithOut, ResidentRows>;
   static constexpr int kWeightRow = ResidentRows ? 0 : T::kRows, kOutRow = kWeightRow + T::kColumns;
   static constexpr int kStageBytes = (kOutRow + (WithOut ? kSlots : 0)) * kStepBytes;
+  static constexpr int kUnrolledSteps = Copy::kAsynchronous ? kSteps : 1;  // Turing has no registers to spare.
   static constexpr int kGroups = T::kWarpColumns / 8;
 
  public:
@@ -180,7 +181,7 @@ class Product {
     uint32_t stage = first;
 #pragma unroll 1
     for (int block = 0; block < blocks; ++block) {
-#pragma unroll
+#pragma unroll kUnrolledSteps
       for (int i = 0; i < kSteps; ++i) {
         const int step = block * kSteps + i, copied = (i + T::kStages) % kSteps;
         late.load(rows_of(step, stage), stage, 1);

@@ -79,8 +79,8 @@ def test_the_kernels_compile_without_a_warning_or_a_serialised_product(hopper):
 
 
 def test_no_kernel_spills_registers(launcher):
-    """On Hopper, and on the architecture that `--arch sm_86` compiles for."""
-    for arch in (90, 86):
+    """Each of these runs code of its own: wgmma, asynchronous copies, and copies through registers."""
+    for arch in (90, 86, 75):
         kernels = re.findall(r"properties for (\S+)\n.* (\d+) bytes spill stores", launcher(arch).log)
         assert len(kernels) > 10
         assert [name for name, spilled in kernels if int(spilled)] == []
