@@ -125,7 +125,8 @@ class Product {
   using Copies = Loader<T, WithOut, ResidentRows>;
   static constexpr int kWeightRow = ResidentRows ? 0 : T::kRows, kOutRow = kWeightRow + T::kColumns;
   static constexpr int kStageBytes = (kOutRow + (WithOut ? kSlots : 0)) * kStepBytes;
-  static constexpr int kUnrolledSteps = Copy::kAsynchronous ? kSteps : 1;  // Turing has no registers to spare.
+  // Unrolling takes registers that Turing, and the largest tile, cannot spare.
+  static constexpr int kUnrolledSteps = Copy::kAsynchronous && T::kRows * T::kColumns < 128 * 256 ? kSteps : 1;
   static constexpr int kGroups = T::kWarpColumns / 8;
 
  public:
