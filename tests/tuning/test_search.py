@@ -28,12 +28,13 @@ def test_the_fastest_right_one_wins_by_its_median():
     assert found[0].spread_ms > found[1].spread_ms == 0
 
 
-def test_an_entrant_is_judged_once_the_clock_has_settled():
+@pytest.mark.parametrize("settling_ms", [80, 1000])
+def test_an_entrant_is_judged_once_the_clock_has_settled(settling_ms):
     def slowing(name, cold, hot):
-        return Trial(Candidate(name), chain([cold] * 2, repeat(hot)).__next__)
+        return Trial(Candidate(name), chain([cold] * (settling_ms // cold), repeat(hot)).__next__)
 
-    hungry, frugal = autotune([slowing("hungry", 10, 12), slowing("frugal", 11, 11.5)])
-    assert (hungry.time_ms, frugal.time_ms, frugal.chosen) == (12, 11.5, True)
+    hungry, frugal = autotune([slowing("hungry", 37, 40), slowing("frugal", 38, 39)])
+    assert (hungry.time_ms, frugal.time_ms, frugal.chosen) == (40, 39, True)
 
 
 def test_known_timings_are_reused_but_never_bring_back_a_wrong_tactic():

@@ -11,8 +11,11 @@ from trtwave.errors import InputError
 from trtwave.tuning.record import Candidate, Record, read_record, write_record
 from trtwave.tuning.timer import Timer, burst
 
-_FIRST_PASS_MS, _SECOND_PASS_MS = 50, 200
-"""How long each candidate is timed at first, and how long those that come close to the best are timed again."""
+_FIRST_PASS_MS, _SECOND_PASS_MS = 50, 2000
+"""The longest that each candidate is timed at first, and that those close to the best are timed again.
+
+A GPU takes about a second to settle at its power limit. Until then, a kernel that draws more can seem the faster.
+"""
 _CLOSE = 1.1
 
 
