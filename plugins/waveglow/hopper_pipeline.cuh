@@ -56,7 +56,7 @@ class Mailbox {
 
  public:
   struct Slots {
-    int4 items[kSize];
+    int4 items[kSize];  // The step and the part share a word, since one send() carries four.
     Barrier delivered[kSize];
   };
 

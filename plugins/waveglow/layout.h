@@ -122,7 +122,7 @@ struct Workspace : Geometry {
   half* planes;         // [plane_count][rows][C]
   half* spare_gated;    // [phases][rows][C], if there are at most kSpareRows
   float* out;           // [phases][rows][8]
-  int* counters;        // zero when a flow begins; the sm_90 kernels' blocks wait on them
+  int* counters;        // begin_flow() zeroes them, and the sm_90 kernels' blocks wait on them
 
   Workspace(const Geometry& geometry, int used_rows, Carver& carver)
       : Geometry(geometry), rows(round_up(used_rows, kRowQuantum)), used_rows(used_rows) {

@@ -55,10 +55,11 @@ __global__ __launch_bounds__(T::kThreads) void gate_layer(const __grid_constant_
 // A flow's last layer has no residual, and takes one block across for `out` alone.
 TRTWAVE_INLINE int mix_grid_columns(const Geometry& g, int layer) { return g.has_residual(layer) ? g.channels : 1; }
 
+// Turing has shared memory for only one block of the mix in a multiprocessor, so it need not ration registers.
+constexpr int kMixBlocks = Copy::kAsynchronous ? 3 : 1;
+
 template <class T>
-__global__ __launch_bounds__(T::kThreads, Copy::kAsynchronous
-                                              ? 3
-                                              : 1) void mix_layer(const __grid_constant__ Layers layers, int layer) {
+__global__ __launch_bounds__(T::kThreads, kMixBlocks) void mix_layer(const __grid_constant__ Layers layers, int layer) {
   const Place<T> place(mix_grid_columns(layers, layer));
   const auto operands = [&](int run) {
     const int columns = residual_columns(layers, layer) - place.column;
