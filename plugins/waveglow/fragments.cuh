@@ -71,9 +71,8 @@ class RowPair {
     return {layers_, layer_, phase_, warp_row_ + 16 * fragments};
   }
 
-  __device__ __forceinline__ bool inside() const {
-    return warp_row_ < layers_.rows;
-  }  // Rows come in 32s, so all 16 are.
+  // A workspace's rows come in 32s, so the warp's 16 are all inside it or all outside.
+  __device__ __forceinline__ bool inside() const { return warp_row_ < layers_.rows; }
 
   template <int Channels>
   __device__ __forceinline__ void store_gated(const uint32_t* gated, int channel) const {
