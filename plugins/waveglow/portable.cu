@@ -28,8 +28,8 @@ struct Place {
     return operands_of(layers, run, row, column, columns);
   }
 
-  __device__ __forceinline__ RowPair rows(const Layers& layers, int layer, int fragment) const {
-    return RowPair(layers, layer, phase, row + T::warp_row() + 16 * fragment);
+  __device__ __forceinline__ RowPair rows(const Layers& layers, int layer) const {
+    return RowPair(layers, layer, phase, row + T::warp_row());
   }
 };
 
@@ -48,7 +48,7 @@ __global__ __launch_bounds__(T::kThreads) void gate_layer(const __grid_constant_
   for (int f = 0; f < T::kFragments; ++f) {
     uint32_t gated[T::kWarpColumns / 8];
     gate<T::kWarpColumns>(product.acc[f], gated);
-    place.rows(layers, layer, f).template store_gated<T::kWarpColumns / 2>(gated, column / 2);
+    place.rows(layers, layer).below(f).template store_gated<T::kWarpColumns / 2>(gated, column / 2);
   }
 }
 
@@ -72,14 +72,14 @@ __global__ __launch_bounds__(T::kThreads, kMixBlocks) void mix_layer(const __gri
   float out_before[T::kFragments][4] = {};
 #pragma unroll
   for (int f = 0; f < T::kFragments; ++f) {
-    if (with_out) place.rows(layers, layer, f).load_out(out_before[f]);
+    if (with_out) place.rows(layers, layer).below(f).load_out(out_before[f]);
   }
   residual.start(product);
   product.finish(layers.mix_blocks(layer), layers.mix_runs(layer), operands);
   residual.store(product);
 #pragma unroll
   for (int f = 0; f < T::kFragments; ++f) {
-    if (with_out) place.rows(layers, layer, f).store_out(out_before[f], product.out[f]);
+    if (with_out) place.rows(layers, layer).below(f).store_out(out_before[f], product.out[f]);
   }
 }
 
