@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tools.exercise_kernels import CHANNELS
 from trtwave.core.gpu import find_gpu
 
 pytestmark = pytest.mark.gpu
@@ -31,8 +32,9 @@ def test_memcheck_finds_no_error_and_no_leak(under):
     assert "ERROR SUMMARY: 0 errors" in output
 
 
-def test_racecheck_finds_no_hazard(under):
-    output = under("compute-sanitizer", "--tool=racecheck", "--print-limit=8")
+@pytest.mark.parametrize("channels", CHANNELS)
+def test_racecheck_finds_no_hazard(under, channels):
+    output = under("compute-sanitizer", "--tool=racecheck", "--print-limit=8", exercise=[str(channels)])
     assert "0 hazards displayed (0 errors, 0 warnings)" in output, output
 
 
