@@ -85,9 +85,10 @@ def _print_facts(facts: Sequence[Fact]) -> None:
 
 
 def _model_facts(spec: Spec, weight_hash: str, mel: MelSettings | None) -> list[tuple[str, str]]:
-    settings = mel and f"{mel.sample_rate} Hz, FFT {mel.n_fft}, window {mel.window}, {mel.fmin:g} to {mel.fmax:g} Hz"
+    settings = f"{mel.sample_rate} Hz, FFT {mel.n_fft}, window {mel.window}" if mel else "not recorded"
+    filters = f", {mel.fmin:g} to {mel.fmax:g} Hz" if mel else ""
     return [
         ("Model", spec.describe()),
         ("Weight hash", weight_hash),
-        ("Mel", settings or "not recorded"),
+        ("Mel", settings + filters) if spec.takes_log_mel else ("Audio", settings),
     ]

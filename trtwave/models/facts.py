@@ -19,6 +19,9 @@ MEL_FLAGS = {
 FLAGS = MEL_FLAGS | {"style": "--style"}
 """All that `settled` decides. The style is the one that is no number."""
 
+_FRONT_END = {"fmin", "fmax", "style"}
+"""These only make mels. The denoiser uses the other settings too."""
+
 _TITLES = {
     "style": "mel style",
     "sample_rate": "sample rate",
@@ -34,7 +37,7 @@ def shown(value: float | str) -> str:
 
 
 def settled(model: Model[Spec], given: Mapping[str, Any], previous: Manifest | None = None) -> Model[Spec]:
-    """The model with its final mel settings, and a fact for each. An assumption that is doubtful is a warning.
+    """The model with its final mel settings, and a fact for each that matters. A doubtful assumption is a warning.
 
     `given` overrides fields of `MelSettings`. `previous` is the manifest of the same weights that a build adds to.
     """
@@ -60,7 +63,12 @@ def settled(model: Model[Spec], given: Mapping[str, Any], previous: Manifest | N
     if "window" in assumed:
         values["window"] = min(values["window"], values["n_fft"])
     mel = MelSettings(**{**given, **values, "bands": spec.bands, "hop": spec.hop})
-    stated = [Fact(name, shown(values[name]), fact.source, fact.origin, fact.flag) for name, fact in facts.items()]
+    unused = set() if spec.takes_log_mel else assumed & _FRONT_END
+    stated = [
+        Fact(name, shown(values[name]), fact.source, fact.origin, fact.flag)
+        for name, fact in facts.items()
+        if name not in unused
+    ]
     others = [fact for name, fact in own.items() if name not in facts]
     _warn_of_doubts(model, mel, assumed)
     return replace(model, mel=mel, facts=(*stated, *others))

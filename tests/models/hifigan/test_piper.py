@@ -66,6 +66,14 @@ def test_the_encoder_goes_wherever_the_bundle_goes(bundle, tmp_path):
     assert (tmp_path / "packed/encoder.onnx").read_bytes() == (bundle / "encoder.onnx").read_bytes()
 
 
+def test_nothing_is_said_of_a_filter_bank_that_the_voice_does_not_have(bundle, capsys):
+    for path in download(MEDIUM), bundle:
+        assert main(["inspect", str(path)]) == 0
+        said = capsys.readouterr().out
+        assert all(flag in said for flag in ("--sampling-rate", "--n-fft"))
+        assert not any(words in said for words in ("--mel-fmin", "--mel-fmax", "--style", "8000 Hz"))
+
+
 @pytest.mark.filterwarnings("ignore::trtwave.TrtwaveWarning")
 def test_the_example_streams_a_sentence(bundle, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [EXAMPLE.name, str(bundle), str(tmp_path / "speech.wav")])
