@@ -92,3 +92,18 @@ def test_a_triton_export_serves(stored, model, triton, tmp_path):
     with serving(stored / "fp32", tmp_path, **on_path(tmp_path, script)) as running, running.client() as client:
         assert snr(expected, client.infer("vocoder", tensors(mel, seed=1)).as_numpy("audio")) > 90
         assert snr(expected, np.concatenate(list(open_stream(client, tensors(mel, seed=1))), axis=1)) > 70
+
+
+@pytest.mark.parametrize("arrays", [[], ["--torch=cpu"]], ids=["numpy", "torch"])
+def test_its_speed_can_be_compared_with_todays(release, today, stored, arrays):
+    shapes = "--shape=1x8", "--shape=2x5"
+    command = "-m", "tools.compare_speed", release.tree, "fp32", "fp32", *shapes, "--rounds=2", "--seconds=0", *arrays
+    earlier, current, _, *rows = today.python(*command, cwd=stored).splitlines()
+    assert earlier.startswith(f"{release.tree.resolve()}: <Vocoder: onnxruntime")
+    assert current.startswith(f"{today.tree.resolve()}: <Vocoder: onnxruntime")
+    assert [row.split()[0] for row in rows] == ["1x8", "2x5"]
+
+
+def test_no_speed_is_compared_with_a_folder_that_holds_no_trtwave(today, stored, tmp_path):
+    with pytest.raises(AssertionError, match="Name a checkout of it"):
+        today.python("-m", "tools.compare_speed", tmp_path, "fp32", "fp32", "--shape=1x8", cwd=stored)
