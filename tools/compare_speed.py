@@ -44,12 +44,13 @@ class Version(NamedTuple):
     def time(self, mel: NDArray[np.float32], torch_device: str | None, seconds: float) -> Timing:
         """The median of calls back to back, less the first third, in which a GPU settles at its power limit."""
         vocoder = _vocoder(self)
-        audio_hash = hashlib.sha256(np.asarray(vocoder(mel, seed=0)).tobytes()).hexdigest()
         given: Any = mel
         if torch_device:
             import torch
 
             given = torch.as_tensor(mel, device=torch_device)
+        audio: Any = vocoder(given, seed=0)
+        audio_hash = hashlib.sha256(np.asarray(audio.cpu() if torch_device else audio).tobytes()).hexdigest()
         times: list[float] = []
         end = time.perf_counter() + seconds
         while (start := time.perf_counter()) < end or len(times) < 3:
