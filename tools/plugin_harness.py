@@ -123,13 +123,13 @@ def read_snr(folder: Path, cases: Sequence[Case]) -> dict[int, NDArray[np.float6
 
 
 def cuda_engine_ms(library: WaveGlowLibrary, model: WaveGlow, case: Case) -> dict[int, float]:
-    """The `cuda` engine's median kernel time for each tactic that this GPU can run."""
+    """The `cuda` engine's median kernel time for each tactic that runs the case on this GPU."""
     segments = segments_of(case, np.empty_like(case.audio))
     with closing(Kernels(library, pack_model(model), 0, variant="folded", rows=case.shape.frames)) as kernels:
         return {
             tactic.id: statistics.median([kernels.time(segments, tactic.id) for _ in range(2 * REPEATS)][REPEATS:])
             for tactic in library.tactics()
-            if kernels.unsupported(tactic.id) is None
+            if not (kernels.unsupported(tactic.id) or tactic.too_long(case.shape.frames))
         }
 
 
@@ -143,7 +143,8 @@ def compare(headers: Path) -> bool:
         write_inputs(Path(folder), model, cases)
         facts = harness.run(Path(folder), REPEATS)
         snr = read_snr(Path(folder), cases)
-    plugin_ms = {int(tactic): float(ms) for tactic, ms in map(str.split, facts["time_ms"])}
+    unfit = {tactic.id for tactic in library.tactics() if tactic.too_long(cases[0].shape.frames)}
+    plugin_ms = {int(tactic): float(ms) for tactic, ms in map(str.split, facts["time_ms"]) if int(tactic) not in unfit}
     engine_ms = cuda_engine_ms(library, model, cases[0])
 
     names = {0: "default"} | {tactic.id: tactic.name for tactic in library.tactics()}

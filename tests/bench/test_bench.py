@@ -11,6 +11,7 @@ import trtwave
 from tests.support import STOCK_WIDTHS, random_inputs, random_model
 from trtwave.bench.rows import BASELINE
 from trtwave.cli.main import main
+from trtwave.core.gpu import find_gpu
 from trtwave.models.waveglow.spec import Flow, WaveGlowSpec
 from trtwave.tuning.record import read_record
 from trtwave.tuning.timer import sample
@@ -92,3 +93,20 @@ def test_on_a_gpu_it_times_the_baseline_the_layers_and_the_libraries(tmp_path, c
     assert report["profile"][0]["names"][1][2] == "flow1/layer2"
     (operation,) = read_record(tmp_path / "layer.json").operations
     assert {each.runner for each in operation.candidates if each.time_ms} == {"trtwave", "cuDNN", "cuBLAS"}
+
+
+@pytest.mark.gpu
+def test_a_tactic_for_short_input_gets_no_time_on_long_input(tmp_path, capsys):
+    if not torch.cuda.is_available() or find_gpu().arch != 90:
+        pytest.skip("needs an sm_90 GPU, and a build of torch for CUDA")
+    random_model(widths=(8, 8)).save(tmp_path / "m.safetensors")
+    root = trtwave.build(tmp_path / "m.safetensors", tmp_path / "b", None, "cuda", options={"no_tune": True})
+    shapes = "--shape=1x160", "--shape=1x161", "--shape=2x80"
+    bench(capsys, root, *shapes, "--backend=cuda", "--no-peers", "--no-scenarios", "--libraries", tmp_path / "l.json")
+    found = [
+        (each.skipped, each.time_ms is None)
+        for operation in read_record(tmp_path / "l.json").operations
+        for each in operation.candidates
+        if each.kernel == "wgmma_low_latency"
+    ]
+    assert found == [(None, False), *2 * [("is for up to 160 frames", True)]]

@@ -32,10 +32,10 @@ def time_layer(kernels: Kernels, peers: Peers, case: Case) -> Operation:
     def ours(tactic: int) -> float:
         return float(kernels.time_layers(segments, tactic)[:, layer.layer].mean())
 
-    trials = [
-        Trial(Candidate(str(each.id), RUNNER, each.name, skipped=kernels.unsupported(each.id)), partial(ours, each.id))
-        for each in kernels.library.tactics()
-    ]
+    rows, trials = kernels.library.rows([each.frames for each in segments]), []
+    for tactic in kernels.library.tactics():
+        skipped = kernels.unsupported(tactic.id) or tactic.too_long(rows)
+        trials.append(Trial(Candidate(str(tactic.id), RUNNER, tactic.name, skipped=skipped), partial(ours, tactic.id)))
     with peers.selected(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
         candidates = list(layer.candidates)  # A graph does not keep its operands alive, so this list does.
         trials += [Trial(candidate, _timer(work)) for candidate, work in candidates]

@@ -22,3 +22,7 @@ class Tactic(NamedTuple):
     def family(self) -> tuple[str, bool]:
         """Tactics of one family use the same instruction and add in the same order, so they give the same bits."""
         return self.name.partition("_")[0], self.fp16_partial
+
+    def too_long(self, rows: int) -> str | None:
+        """Why a time taken on this many frames would be another tactic's, or None."""
+        return f"is for up to {self.max_rows} frames" if self.max_rows and rows > self.max_rows else None

@@ -133,11 +133,7 @@ class _Checker:
 def _candidates(library: Library[Spec], variant: str, shape: Shape, skipped: str | None = None) -> list[Candidate]:
     rows = library.rows([shape.frames] * shape.batch)
     memory = library.bytes_needed(variant, rows)
-
-    def too_long(tactic: Tactic) -> str | None:
-        return f"is for up to {tactic.max_rows} frames" if tactic.max_rows and rows > tactic.max_rows else None
-
     return [
-        Candidate(str(tactic.id), RUNNER, tactic.name, workspace_bytes=memory, skipped=skipped or too_long(tactic))
-        for tactic in library.tactics()
+        Candidate(str(each.id), RUNNER, each.name, workspace_bytes=memory, skipped=skipped or each.too_long(rows))
+        for each in library.tactics()
     ]
