@@ -118,10 +118,12 @@ class Bench:
             yield row(name, wall_clock(lambda: vocoder(case.mel)), transfers=place is not None)
 
     def _kernel_rows(self, engine: Engine, case: Case) -> Iterator[Row]:
-        """The GPU's own time for the chosen tactic, the best portable one, and the low-memory one."""
+        """The GPU's own time for the chosen tactic, the best portable one, and any that needs less memory."""
         audio = np.empty_like(case.audio)
         segments = segments_of(case, audio)
-        for index, variant in enumerate(run.open_library(self.bundle, engine).VARIANTS):
+        library = run.open_library(self.bundle, engine)
+        variants = dict.fromkeys((library.VARIANTS[0], library.smallest_variant(engine.profile.max.frames)))
+        for index, variant in enumerate(variants):
             low_memory = index > 0
             before = _memory(self.gpu)
             with self.executor(engine, low_memory=low_memory) as executor:
@@ -129,7 +131,7 @@ class Bench:
                 if kernels.variant != variant:
                     continue
                 tactics = {"low-memory kernels" if low_memory else "kernels alone": executor.tactic_for(segments)}
-                names = {tactic.id: tactic.name for tactic in kernels.library.tactics()}
+                names = {tactic.id: tactic.name for tactic in library.tactics()}
                 if not low_memory:
                     tactics["portable kernels"] = _best_portable(kernels, segments)
                 for title, tactic in tactics.items():

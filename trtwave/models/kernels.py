@@ -59,7 +59,7 @@ class Library(ABC, Generic[S]):
     SIGNATURES: ClassVar[launcher.Signatures]
     """The functions that it exports beside those of every launcher."""
     VARIANTS: ClassVar[tuple[str, ...]]
-    """The ways to hold the weights: the fastest, and then a smaller one if there is one. Tactic records name them."""
+    """The ways to hold the weights: the fastest, and then one that may need less memory. Tactic records name them."""
     HAS_PLUGIN: ClassVar[bool] = False
     """Whether the TensorRT plugin runs these kernels."""
 
@@ -111,6 +111,10 @@ class Library(ABC, Generic[S]):
     @abstractmethod
     def bytes_needed(self, variant: str, rows: int) -> int:
         """GPU memory for the weights and for calls of up to this many rows."""
+
+    def smallest_variant(self, rows: int) -> str:
+        """One with smaller weights can have a larger workspace, so on long enough input this is the fastest one."""
+        return min(self.VARIANTS, key=lambda variant: self.bytes_needed(variant, rows))
 
     @abstractmethod
     def create(self, weights: Packed, device: int, variant: str, rows: int) -> ctypes.c_void_p:

@@ -75,7 +75,7 @@ def _footprint(library: Library[Spec], job: Job) -> Footprint:
     batch, frames = job.profile.max
     variant = library.VARIANTS[0]
     if job.gpu and library.bytes_needed(variant, frames) > usable(job.gpu):
-        variant = library.VARIANTS[-1]
+        variant = library.smallest_variant(frames)
     rows = library.rows([frames] * batch)
     return Footprint(job.profile, library.bytes_needed(variant, 1), library.bytes_needed(variant, rows))
 

@@ -125,14 +125,14 @@ def open_executor(bundle: Bundle, engine: Engine, gpu: Gpu | None, memory_limit:
     if engine.arch != gpu.arch:
         choices = []
     weights = safetensors.numpy.load_file(bundle.path(engine, WEIGHTS))
-    fastest, smallest = library.VARIANTS[0], library.VARIANTS[-1]
+    fastest, smallest = library.VARIANTS[0], library.smallest_variant(longest)
 
     def opened(variant: str) -> CudaExecutor:
         room = _room(library, variant, engine.profile.max, memory_limit)
         kernels = Kernels(library, weights, gpu.index, variant=variant, rows=longest)
         return CudaExecutor(kernels, choices, gpu.index, room)
 
-    if memory_limit is not None and library.bytes_needed(fastest, longest) > memory_limit:
+    if smallest == fastest or (memory_limit is not None and library.bytes_needed(fastest, longest) > memory_limit):
         return opened(smallest)
     try:
         return opened(fastest)
