@@ -143,9 +143,9 @@ def compare(headers: Path) -> bool:
         write_inputs(Path(folder), model, cases)
         facts = harness.run(Path(folder), REPEATS)
         snr = read_snr(Path(folder), cases)
-    unfit = {tactic.id for tactic in library.tactics() if tactic.too_long(cases[0].shape.frames)}
-    plugin_ms = {int(tactic): float(ms) for tactic, ms in map(str.split, facts["time_ms"]) if int(tactic) not in unfit}
     engine_ms = cuda_engine_ms(library, model, cases[0])
+    shown = {0, *engine_ms}  # The default tactic, and those that really run this case.
+    plugin_ms = {int(tactic): float(ms) for tactic, ms in map(str.split, facts["time_ms"]) if int(tactic) in shown}
 
     names = {0: "default"} | {tactic.id: tactic.name for tactic in library.tactics()}
     figures = [*(f"{case.name} dB" for case in cases), "Plugin ms", "cuda ms"]

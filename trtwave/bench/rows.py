@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -96,12 +96,8 @@ class Bench:
         case.audio.fill(np.nan)
         return case
 
-    @contextmanager
-    def executor(self, engine: Engine, *, low_memory: bool = False) -> Iterator[run.CudaExecutor]:
-        library = run.open_library(self.bundle, engine)
-        limit = library.bytes_needed(library.VARIANTS[0], engine.profile.max.frames) - 1 if low_memory else None
-        with closing(run.open_executor(self.bundle, engine, self.gpu, limit)) as executor:
-            yield executor
+    def executor(self, engine: Engine, memory_limit: int | None = None) -> closing[run.CudaExecutor]:
+        return closing(run.open_executor(self.bundle, engine, self.gpu, memory_limit))
 
     def _engine_rows(self, engine: Engine, place: Gpu | None, case: Case) -> Iterator[Row]:
         arithmetic: Arithmetic = "kernels" if engine.traits.plugin else "exported"
@@ -121,12 +117,13 @@ class Bench:
         """The GPU's own time for the chosen tactic, the best portable one, and any that needs less memory."""
         audio = np.empty_like(case.audio)
         segments = segments_of(case, audio)
-        library = run.open_library(self.bundle, engine)
-        variants = dict.fromkeys((library.VARIANTS[0], library.smallest_variant(engine.profile.max.frames)))
-        for index, variant in enumerate(variants):
-            low_memory = index > 0
+        library, longest = run.open_library(self.bundle, engine), engine.profile.max.frames
+        fastest = library.VARIANTS[0]
+        for variant in dict.fromkeys((fastest, library.smallest_variant(longest))):
+            low_memory = variant != fastest
+            limit = library.bytes_needed(fastest, longest) - 1 if low_memory else None
             before = _memory(self.gpu)
-            with self.executor(engine, low_memory=low_memory) as executor:
+            with self.executor(engine, limit) as executor:
                 kernels = executor.kernels
                 if kernels.variant != variant:
                     continue
