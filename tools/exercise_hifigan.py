@@ -19,7 +19,7 @@ from trtwave.core.toolchain import find_toolchain
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary
 from trtwave.models.hifigan.model import HifiGan
 from trtwave.models.hifigan.spec import Block, HifiGanSpec, Stage
-from trtwave.models.kernels import Kernels
+from trtwave.models.native.kernels import Kernels
 from trtwave.models.segment import Segment
 
 SETTINGS = MelSettings(n_fft=64, hop=8, window=64, bands=20)

@@ -19,7 +19,7 @@ from trtwave.audio.denoiser import Denoiser
 from trtwave.audio.settings import MelSettings
 from trtwave.core.gpu import find_gpu
 from trtwave.core.toolchain import find_toolchain
-from trtwave.models.kernels import Kernels
+from trtwave.models.native.kernels import Kernels
 from trtwave.models.segment import Segment
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
 from trtwave.models.waveglow.cuda.packing import pack_model

@@ -31,7 +31,7 @@ from trtwave.compiler.export import export_with_plugin
 from trtwave.core.gpu import find_gpu
 from trtwave.core.toolchain import PLUGINS, find_toolchain
 from trtwave.errors import EngineError, TrtwaveError
-from trtwave.models.kernels import Kernels
+from trtwave.models.native.kernels import Kernels
 from trtwave.models.waveglow.cuda.launcher import NAMESPACE
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
 from trtwave.models.waveglow.cuda.packing import pack_model

@@ -13,7 +13,7 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.cli.main import main
 from trtwave.core import driver
 from trtwave.errors import EngineError, TrtwaveWarning
-from trtwave.models.kernels import Kernels
+from trtwave.models.native.kernels import Kernels
 from trtwave.tuning.record import read_record
 
 pytestmark = pytest.mark.gpu

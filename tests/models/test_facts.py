@@ -8,8 +8,9 @@ import pytest
 from tests.models.waveglow.forms import module_tree, state_dict
 from tests.support import random_model
 from trtwave.audio.settings import MelSettings
+from trtwave.checkpoints.facts import table
+from trtwave.compiler.settings import settled
 from trtwave.errors import TrtwaveWarning
-from trtwave.models.facts import settled, table
 from trtwave.models.registry import load_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -11,7 +11,7 @@ from trtwave.backends.cuda.search import RUNNER
 from trtwave.bench.peers import Peers, in_graph
 from trtwave.bundle.cases import Case
 from trtwave.errors import InputError
-from trtwave.models.kernels import Kernels
+from trtwave.models.native.kernels import Kernels
 from trtwave.models.workload import segments_of
 from trtwave.tuning.record import Candidate, Operation
 from trtwave.tuning.search import Trial, autotune

@@ -22,8 +22,8 @@ from trtwave.core.gpu import Gpu
 from trtwave.core.progress import Progress
 from trtwave.errors import EngineError
 from trtwave.models.interface import Arithmetic
-from trtwave.models.kernels import Kernels
-from trtwave.models.launcher import FALLBACK_TACTIC
+from trtwave.models.native.kernels import Kernels
+from trtwave.models.native.launcher import FALLBACK_TACTIC
 from trtwave.models.registry import spec_of
 from trtwave.models.segment import Segment
 from trtwave.models.workload import segments_of, speech_case

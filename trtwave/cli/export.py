@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         export_onnx(model, output, args.precision, progress)
     spec, size = model.spec, output.stat().st_size / 1e6
-    inputs = " and ".join(f"{each.name} [B, {each.channels}, {_length(each.steps)}]" for each in spec.inputs)
+    inputs = " and ".join(f"{each.name} [B, {each.channels}, {_length(each.rate)}]" for each in spec.inputs)
     console.say(f"Wrote {output} ({args.precision}, {size:,.1f} MB): {inputs} to audio [B, {_length(spec.hop)}]")
 
 

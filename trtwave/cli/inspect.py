@@ -10,11 +10,12 @@ from trtwave.audio.settings import MelSettings
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Fact
 from trtwave.bundle.store import MANIFEST
+from trtwave.checkpoints.facts import table
 from trtwave.cli import console, engines
 from trtwave.cli.checkpoint import add_checkpoint_options, read_checkpoint
+from trtwave.compiler.settings import settled
 from trtwave.core.gpu import find_gpu
 from trtwave.core.progress import SILENT
-from trtwave.models.facts import settled, table
 from trtwave.models.interface import Spec
 from trtwave.models.registry import file_in, spec_of
 from trtwave.runtime import selection

@@ -12,16 +12,17 @@ from trtwave.bundle.manifest import BIAS, GOLDEN, ONNX, ONNX_BACKEND, WEIGHTS, E
 from trtwave.bundle.publish import Draft
 from trtwave.bundle.scoring import MIN_SNR
 from trtwave.bundle.shapes import Profile
+from trtwave.checkpoints import facts
 from trtwave.compiler.bias import measure_bias
 from trtwave.compiler.build_plan import Request
 from trtwave.compiler.context import measure_context
 from trtwave.compiler.export import export_onnx
 from trtwave.compiler.golden import golden_cases
 from trtwave.compiler.onnx_memory import gpu_bytes
+from trtwave.compiler.settings import settled
 from trtwave.core.files import save_array
 from trtwave.core.hashes import Files, describe
 from trtwave.core.progress import Progress
-from trtwave.models import facts
 from trtwave.models.interface import Model, Spec
 from trtwave.verify.fp16 import check_fp16
 
@@ -30,7 +31,7 @@ def write_base(
     draft: Draft, model: Model[Spec], request: Request, profile: Profile, previous: Bundle | None, progress: Progress
 ) -> Manifest:
     """A manifest whose one engine is the ONNX model. What `previous` holds of the same weights is used again."""
-    model = facts.settled(model, request.mel, previous.manifest if previous else None)
+    model = settled(model, request.mel, previous.manifest if previous else None)
     mel = model.mel
     assert mel is not None, "settled() leaves none open"
     for line in facts.table(model.facts):

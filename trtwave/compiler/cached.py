@@ -13,6 +13,7 @@ from trtwave.bundle.bundle import Bundle, weights_of
 from trtwave.bundle.manifest import ONNX_BACKEND, WEIGHTS
 from trtwave.bundle.publish import check_destination
 from trtwave.bundle.store import MANIFEST
+from trtwave.checkpoints.config_files import configs_beside
 from trtwave.core.arch import arch_name
 from trtwave.core.files import cache_folder, remove
 from trtwave.core.gpu import Gpu, gpus
@@ -20,7 +21,6 @@ from trtwave.core.hashes import describe, fingerprint
 from trtwave.core.precision import Precision
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError
-from trtwave.models.config_files import configs_beside
 from trtwave.models.interface import Model, Spec
 from trtwave.models.registry import file_in, spec_of
 from trtwave.torchfile.source import about, opened

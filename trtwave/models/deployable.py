@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from trtwave.checkpoints.weights import as_half
 from trtwave.core.precision import Precision
 from trtwave.models.reference import Vocoding
-from trtwave.models.weights import as_half
 
 DTYPES: dict[Precision, torch.dtype] = {"fp16": torch.float16, "fp32": torch.float32}
 

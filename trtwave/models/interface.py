@@ -4,10 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,43 +15,25 @@ from numpy.typing import NDArray
 
 from trtwave.audio.settings import MelSettings
 from trtwave.bundle.cases import MEL
+from trtwave.bundle.inputs import Input
 from trtwave.bundle.manifest import Fact
 from trtwave.bundle.shapes import Context
+from trtwave.checkpoints.containers import METADATA_KEY, Contents
+from trtwave.checkpoints.weights import Weights
 from trtwave.core.arrays import HOST, Array, Arrays
 from trtwave.core.precision import Precision
-from trtwave.models.containers import METADATA_KEY, Contents
-from trtwave.models.weights import Weights
 
 if TYPE_CHECKING:
     import torch
 
     from trtwave.models.deployable import Deployable
-    from trtwave.models.kernels import Library
+    from trtwave.models.native.kernels import Library
     from trtwave.models.reference import Reference
 
 __all__ = ["Architecture", "Arithmetic", "Hints", "Input", "Model", "Spec", "Weights"]
 
 Arithmetic = Literal["reference", "exported", "kernels"]
 """Who computes a model. Exact rewrites leave the exported model less to do than the reference, and kernels less yet."""
-
-
-class Input(NamedTuple):
-    """One of an engine's inputs: float32, and [batch, channels, length]."""
-
-    name: str
-    channels: int
-    steps: int | Fraction = 1
-    """Its length for each frame of mel. See `Spec.period` for a fraction."""
-    axis: str = "frames"
-    """What the ONNX model calls its last axis."""
-
-    def length(self, frames: int) -> int:
-        """Its length for this many frames, which is also where it stands after them."""
-        return math.floor(self.steps * frames)
-
-    def shape(self, frames: int) -> tuple[int, int]:
-        """Without the batch axis."""
-        return self.channels, self.length(frames)
 
 
 class Spec(ABC):
@@ -62,14 +43,26 @@ class Spec(ABC):
     """The format of its bundles, and its key in the registry."""
 
     bands: int
+    """The channels of `lead`."""
     hop: int
+    """The samples in a frame."""
     channels: int
     """The width by which people name the model's size."""
 
     @property
     def inputs(self) -> tuple[Input, ...]:
-        """The mel, and then the noise."""
-        return Input(MEL, self.bands), *self.noise
+        """All that an engine takes: the caller's inputs, and then the noise."""
+        return *self.given, *self.noise
+
+    @property
+    def given(self) -> tuple[Input, ...]:
+        """The inputs that a caller must give, in the source model's order."""
+        return (Input(MEL, self.bands),)
+
+    @property
+    def lead(self) -> Input:
+        """The input by which an utterance's length is counted: the first of those with the lowest rate."""
+        return min((each for each in self.given if each.rate), key=lambda each: each.rate)
 
     @property
     def noise(self) -> tuple[Input, ...]:
@@ -78,13 +71,36 @@ class Spec(ABC):
 
     @property
     def takes_log_mel(self) -> bool:
-        """Whether its first input is a log-mel. No mel convention applies to a decoder's latents."""
+        """Whether `lead` is a log-mel. No mel convention applies to a decoder's latents."""
+        return True
+
+    @property
+    def sigma(self) -> float:
+        """The default scale of the noise."""
+        return 1.0
+
+    @property
+    def min_frames(self) -> int:
+        """The shortest utterance that the model can take. Reflection, for one, needs more rows than it pads."""
+        return 1
+
+    @property
+    def overhang(self) -> int:
+        """The samples that the source model gives beyond `hop * T`, or minus those that it lacks.
+
+        An engine fills missing samples with silence, and gives further ones only to a segment that has room for them.
+        """
+        return 0
+
+    @property
+    def streamable(self) -> bool:
+        """False if every sample depends on the whole utterance, which must then never be cut."""
         return True
 
     @property
     def period(self) -> int:
         """A stretch of an utterance must start on a multiple of this many frames, where every input starts a step."""
-        return math.lcm(*(each.steps.denominator for each in self.inputs))
+        return math.lcm(*(each.rate.denominator for each in self.inputs))
 
     def aligned(self, frame: int) -> int:
         """The last frame up to this one on which a stretch may start."""

@@ -12,12 +12,12 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import Case
 from trtwave.bundle.manifest import GOLDEN
 from trtwave.bundle.store import damaged_manifest, format_of
+from trtwave.checkpoints import foreign
+from trtwave.checkpoints.config_files import configs_beside, named_config
+from trtwave.checkpoints.containers import Contents, read_contents
+from trtwave.checkpoints.in_memory import contents_of
 from trtwave.errors import InputError
-from trtwave.models import foreign
-from trtwave.models.config_files import configs_beside, named_config
-from trtwave.models.containers import Contents, read_contents
 from trtwave.models.hifigan.architecture import HIFIGAN
-from trtwave.models.in_memory import contents_of
 from trtwave.models.interface import Architecture, Hints, Model, Spec
 from trtwave.models.waveglow.architecture import WAVEGLOW
 from trtwave.torchfile.source import about

@@ -7,7 +7,7 @@ from tests.support import random_model
 from trtwave.bundle.bundle import Bundle
 from trtwave.core.gpu import find_gpu
 from trtwave.errors import EngineError
-from trtwave.models.kernels import Kernels
+from trtwave.models.native.kernels import Kernels
 from trtwave.runtime.load import load_engine
 
 pytestmark = pytest.mark.gpu

@@ -9,7 +9,7 @@ from trtwave.backends.cuda import search as cuda_search
 from trtwave.backends.cuda.tactics import tuned
 from trtwave.bundle.shapes import Profile, Shape
 from trtwave.core.progress import SILENT
-from trtwave.models.launcher import OutOfMemoryError
+from trtwave.models.native.launcher import OutOfMemoryError
 from trtwave.models.workload import speech_case
 from trtwave.tuning.record import NO_WORKSPACE
 from trtwave.tuning.tactic import Tactic

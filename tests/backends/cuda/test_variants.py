@@ -13,7 +13,7 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.core import driver
 from trtwave.core.progress import SILENT
 from trtwave.errors import EngineError, TrtwaveWarning
-from trtwave.models.launcher import OutOfMemoryError
+from trtwave.models.native.launcher import OutOfMemoryError
 
 GPU = SimpleNamespace(index=0, arch=86)
 SHORT, LONG = 40, 4000

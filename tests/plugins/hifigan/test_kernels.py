@@ -17,8 +17,8 @@ from trtwave.core.gpu import find_gpu
 from trtwave.errors import EngineError
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary
 from trtwave.models.hifigan.model import HifiGan
-from trtwave.models.kernels import Kernels
-from trtwave.models.launcher import FALLBACK_TACTIC
+from trtwave.models.native.kernels import Kernels
+from trtwave.models.native.launcher import FALLBACK_TACTIC
 from trtwave.models.segment import DeviceBuffer, Segment
 
 pytestmark = pytest.mark.gpu

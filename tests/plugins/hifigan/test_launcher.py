@@ -14,7 +14,7 @@ from trtwave.errors import EngineError
 from trtwave.models.hifigan.cuda import launcher
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary
 from trtwave.models.hifigan.spec import Block, Stage
-from trtwave.models.launcher import check
+from trtwave.models.native.launcher import check
 
 OUTSIDE = {
     "1025 input channels": replace(TINY, bands=1025),

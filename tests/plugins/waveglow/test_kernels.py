@@ -16,8 +16,8 @@ from trtwave.bundle.shapes import Shape
 from trtwave.core import driver
 from trtwave.core.gpu import find_gpu
 from trtwave.errors import EngineError
-from trtwave.models.kernels import Kernels
-from trtwave.models.launcher import FALLBACK_TACTIC
+from trtwave.models.native.kernels import Kernels
+from trtwave.models.native.launcher import FALLBACK_TACTIC
 from trtwave.models.segment import Segment
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
 from trtwave.models.waveglow.cuda.packing import pack_model

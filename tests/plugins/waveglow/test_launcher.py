@@ -13,7 +13,7 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.cli.main import main
 from trtwave.core.gpu import gpus
 from trtwave.core.toolchain import PLUGINS
-from trtwave.models import launcher as declared
+from trtwave.models.native import launcher as declared
 from trtwave.models.waveglow.cuda import launcher as own
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
 from trtwave.models.waveglow.spec import Flow, WaveGlowSpec

@@ -15,8 +15,8 @@ from trtwave.core.progress import Progress
 from trtwave.core.toolchain import find_toolchain
 from trtwave.errors import BuildError
 from trtwave.models.interface import Spec
-from trtwave.models.kernels import Library
-from trtwave.models.launcher import ABI_VERSION
+from trtwave.models.native.kernels import Library
+from trtwave.models.native.launcher import ABI_VERSION
 from trtwave.models.registry import architecture_of
 from trtwave.tuning.record import Record
 

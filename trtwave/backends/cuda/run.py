@@ -18,8 +18,8 @@ from trtwave.core.gpu import Gpu
 from trtwave.core.nvcc import PORTABLE_ARCH, why_driver_is_too_old
 from trtwave.errors import EngineError, TrtwaveWarning
 from trtwave.models.interface import Spec
-from trtwave.models.kernels import Kernels, Library
-from trtwave.models.launcher import ABI_VERSION, GROWTH_ROWS, OutOfMemoryError
+from trtwave.models.native.kernels import Kernels, Library
+from trtwave.models.native.launcher import ABI_VERSION, GROWTH_ROWS, OutOfMemoryError
 from trtwave.models.registry import architecture_of, spec_of
 from trtwave.models.segment import Outcome, Segment
 

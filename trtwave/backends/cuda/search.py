@@ -13,8 +13,8 @@ from trtwave.bundle.shapes import Profile, Shape
 from trtwave.core.gpu import Gpu
 from trtwave.core.progress import Progress
 from trtwave.models.interface import Spec
-from trtwave.models.kernels import Kernels, Library, Packed
-from trtwave.models.launcher import FALLBACK_TACTIC, OutOfMemoryError
+from trtwave.models.native.kernels import Kernels, Library, Packed
+from trtwave.models.native.launcher import FALLBACK_TACTIC, OutOfMemoryError
 from trtwave.models.workload import segments_of, speech_case
 from trtwave.tuning.record import NO_WORKSPACE, Candidate, Layer, Operation
 from trtwave.tuning.search import Trial, autotune

@@ -17,7 +17,7 @@ from trtwave.core.gpu import Gpu
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.interface import Spec
-from trtwave.models.kernels import Library, Packed
+from trtwave.models.native.kernels import Library, Packed
 from trtwave.tuning.record import FILE_NAME, Record, read_record, write_record
 from trtwave.tuning.search import remembered
 

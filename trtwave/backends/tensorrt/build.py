@@ -31,7 +31,7 @@ from trtwave.core.hashes import fingerprint
 from trtwave.core.progress import Progress
 from trtwave.core.toolchain import find_toolchain
 from trtwave.errors import BuildError, TrtwaveWarning
-from trtwave.models.launcher import ABI_VERSION
+from trtwave.models.native.launcher import ABI_VERSION
 from trtwave.models.registry import architecture_of
 
 _AMPERE = 80

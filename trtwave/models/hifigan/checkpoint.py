@@ -7,17 +7,17 @@ import numpy as np
 
 from trtwave.audio.settings import MelSettings
 from trtwave.bundle.manifest import Fact
+from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.containers import Contents
+from trtwave.checkpoints.mel_config import MelConfig, saved_facts
+from trtwave.checkpoints.weight_sets import choose, tensors_under
+from trtwave.checkpoints.weights import Weights, check_finite, fused
 from trtwave.errors import InputError
-from trtwave.models.config import Config
-from trtwave.models.containers import Contents
 from trtwave.models.hifigan import geometry, piper
 from trtwave.models.hifigan.layouts import check_shapes, find_prefixes, read_kernels, renamed
 from trtwave.models.hifigan.model import MEAN, SCALE, HifiGan, Metadata
 from trtwave.models.hifigan.spec import Features, HifiGanSpec
 from trtwave.models.interface import Hints
-from trtwave.models.mel_config import MelConfig, saved_facts
-from trtwave.models.weight_sets import choose, tensors_under
-from trtwave.models.weights import Weights, check_finite, fused
 
 _VITS = re.compile(r"(^|\.)(enc_p|posterior_encoder)\.")
 """The other parts of a VITS, whose generator takes latents."""

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from trtwave.bundle.manifest import Fact
+from trtwave.checkpoints.config import CHECKPOINT, Config, Setting
 from trtwave.errors import InputError
-from trtwave.models.config import CHECKPOINT, Config, Setting
 from trtwave.models.hifigan.layouts import Kernels
 from trtwave.models.hifigan.sizes import KNOWN
 from trtwave.models.hifigan.spec import SLOPE, Block, Features, HifiGanSpec, Stage

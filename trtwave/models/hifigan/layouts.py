@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from trtwave.checkpoints.weights import Weights
 from trtwave.errors import InputError
 from trtwave.models.hifigan.model import MEAN, SCALE
 from trtwave.models.hifigan.spec import HifiGanSpec
-from trtwave.models.weights import Weights
 
 _ANCHOR = re.compile(r"(|.*\.)conv_pre\.(?:weight|weight_v|parametrizations\.weight\.original1)")
 _NESTED_BLOCK = re.compile(r"resblocks\.(\d{1,4})\.(\d{1,4})\.")

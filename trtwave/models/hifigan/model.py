@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.audio.settings import MelSettings
+from trtwave.checkpoints.weights import digest
 from trtwave.core.precision import Precision
 from trtwave.models.hifigan.spec import HifiGanSpec
 from trtwave.models.interface import Model
-from trtwave.models.weights import digest
 
 if TYPE_CHECKING:
     import torch

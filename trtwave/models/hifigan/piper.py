@@ -7,8 +7,8 @@ import numpy as np
 
 from trtwave.bundle.cases import MEL, Case
 from trtwave.bundle.scoring import MIN_SNR, score
+from trtwave.checkpoints.containers import Contents
 from trtwave.errors import InputError
-from trtwave.models.containers import Contents
 from trtwave.models.hifigan.model import HifiGan
 from trtwave.torchfile.source import opened
 

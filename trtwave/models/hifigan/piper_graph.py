@@ -9,10 +9,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx.utils import Extractor
 
+from trtwave.checkpoints.containers import Contents
 from trtwave.core import text
 from trtwave.core.packages import import_onnxruntime
 from trtwave.errors import InputError
-from trtwave.models.containers import Contents
 from trtwave.models.hifigan import piper
 
 LATENTS = "latents"

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from trtwave.checkpoints.config import CHECKPOINT, Setting, warn
+from trtwave.checkpoints.containers import IN_MEMORY, Contents
+from trtwave.checkpoints.mel_config import SAVED, MelConfig, Reading, saved_facts
+from trtwave.checkpoints.weight_sets import choose, tensors_under
+from trtwave.checkpoints.weights import DIVERGED, Weights, check_finite
 from trtwave.errors import InputError
-from trtwave.models.config import CHECKPOINT, Setting, warn
-from trtwave.models.containers import IN_MEMORY, Contents
 from trtwave.models.interface import Hints
-from trtwave.models.mel_config import SAVED, MelConfig, Reading, saved_facts
 from trtwave.models.waveglow import config
 from trtwave.models.waveglow.layouts import SEPARATE_RES_AND_SKIP, canonical_weights, find_prefixes
 from trtwave.models.waveglow.model import Metadata, WaveGlow
 from trtwave.models.waveglow.shapes import read_sizes, with_settings
-from trtwave.models.weight_sets import choose, tensors_under
-from trtwave.models.weights import DIVERGED, Weights, check_finite
 
 MAX_CONDITION = 1e6
 """Past this, undoing a 1x1 convolution in float32 leaves more rounding error than audio."""

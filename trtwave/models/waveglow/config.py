@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtwave.bundle.manifest import Fact
+from trtwave.checkpoints.config import CHECKPOINT, Setting, key_of, paths_of, setting_at, settings_in, warn
+from trtwave.checkpoints.config_files import ConfigFile
+from trtwave.checkpoints.mel_config import Reading
 from trtwave.errors import InputError
-from trtwave.models.config import CHECKPOINT, Setting, key_of, paths_of, setting_at, settings_in, warn
-from trtwave.models.config_files import ConfigFile
-from trtwave.models.mel_config import Reading
 from trtwave.models.waveglow.spec import WaveGlowSpec, stock_dilations
 from trtwave.torchfile import Inert
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trtwave.checkpoints.weights import Weights, fused, is_bookkeeping, misfit, take
 from trtwave.errors import InputError
 from trtwave.models.waveglow.shapes import other_architecture
-from trtwave.models.weights import Weights, fused, is_bookkeeping, misfit, take
 
 SEPARATE_RES_AND_SKIP = "separate res and skip layers"
 """The trait of the oldest generation, to which `glow_old` belongs."""

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from trtwave.audio.settings import MelSettings
+from trtwave.checkpoints.weights import digest
 from trtwave.core.precision import Precision
 from trtwave.models.interface import Model
 from trtwave.models.waveglow.spec import WaveGlowSpec
-from trtwave.models.weights import digest
 
 if TYPE_CHECKING:
     import torch

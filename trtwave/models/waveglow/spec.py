@@ -61,6 +61,10 @@ class WaveGlowSpec(Spec):
         return -(-self.upsample_kernel // self.hop)
 
     @property
+    def sigma(self) -> float:
+        return 0.6
+
+    @property
     def noise(self) -> tuple[Input, ...]:
         steps = Fraction(self.hop, self.group) if self.hop % self.group else self.phases
         return (Input("z", self.group, steps, "columns"),)

@@ -5,8 +5,8 @@ from ctypes import POINTER, c_int32, c_size_t, c_void_p
 from typing import Self
 
 from trtwave.models.hifigan.spec import HifiGanSpec
-from trtwave.models.kernels import Packed
-from trtwave.models.launcher import STATUS, Bytes, Denoiser, Signatures
+from trtwave.models.native.kernels import Packed
+from trtwave.models.native.launcher import STATUS, Bytes, Denoiser, Signatures
 
 
 class Stage(ctypes.Structure):

@@ -8,8 +8,8 @@ from trtwave.models.hifigan.cuda import launcher, packing
 from trtwave.models.hifigan.model import HifiGan
 from trtwave.models.hifigan.spec import HifiGanSpec
 from trtwave.models.interface import Model
-from trtwave.models.kernels import Library, Packed, outside_limits
-from trtwave.models.launcher import check
+from trtwave.models.native.kernels import Library, Packed, outside_limits
+from trtwave.models.native.launcher import check
 
 
 class HifiGanLibrary(Library[HifiGanSpec]):

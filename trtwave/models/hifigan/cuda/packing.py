@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from trtwave.models.hifigan.model import MEAN, SCALE, HifiGan
 from trtwave.models.hifigan.spec import Stage
-from trtwave.models.kernels import Packed
+from trtwave.models.native.kernels import Packed
 
 CELL = 8
 """The channels in 16 bytes of fp16."""

@@ -4,7 +4,7 @@ import ctypes
 from ctypes import POINTER, c_int32, c_size_t, c_void_p
 from typing import Self
 
-from trtwave.models.launcher import STATUS, Bytes, Denoiser, Signatures
+from trtwave.models.native.launcher import STATUS, Bytes, Denoiser, Signatures
 from trtwave.models.waveglow.spec import WaveGlowSpec
 
 NAMESPACE = "trtwave"

@@ -5,8 +5,8 @@ from typing import cast
 
 from trtwave.bundle.shapes import Shape
 from trtwave.models.interface import Model
-from trtwave.models.kernels import LayerPeers, Library, Packed
-from trtwave.models.launcher import Bytes, check
+from trtwave.models.native.kernels import LayerPeers, Library, Packed
+from trtwave.models.native.launcher import Bytes, check
 from trtwave.models.waveglow.cuda import launcher, packing
 from trtwave.models.waveglow.model import WaveGlow
 from trtwave.models.waveglow.spec import WaveGlowSpec

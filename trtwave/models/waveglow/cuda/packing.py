@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.models.kernels import outside_limits
+from trtwave.checkpoints.weights import as_half
+from trtwave.models.native.kernels import outside_limits
 from trtwave.models.waveglow.cuda.launcher import BLOCK, padded
 from trtwave.models.waveglow.model import WaveGlow
 from trtwave.models.waveglow.rewrites import rewrite_flow
 from trtwave.models.waveglow.spec import WaveGlowSpec
-from trtwave.models.weights import as_half
 
 Array = NDArray[np.float32]
 

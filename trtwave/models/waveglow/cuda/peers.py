@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from trtwave.bundle.shapes import Shape
-from trtwave.models.kernels import LayerPeers
+from trtwave.models.native.kernels import LayerPeers
 from trtwave.models.waveglow.spec import WaveGlowSpec
 from trtwave.tuning.record import Candidate
 

@@ -14,9 +14,9 @@ import msgspec
 import numpy as np
 import safetensors
 
+from trtwave.checkpoints.config_files import ConfigFile, parse
 from trtwave.core import limits
 from trtwave.errors import InputError
-from trtwave.models.config_files import ConfigFile, parse
 from trtwave.torchfile import containers, flatten
 from trtwave.torchfile.arrays import PickledArray
 from trtwave.torchfile.source import SHRINK, ZIP_MAGIC, check_size, open_zip, opened, unrecognised

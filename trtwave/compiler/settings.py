@@ -1,39 +1,17 @@
-"""What a model's tensors do not show, and whether each such fact was read, given or assumed."""
+"""Decides a voice's mel settings from what was given, what an earlier build kept, and what the checkpoint says."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from trtwave.audio.settings import MelSettings
 from trtwave.bundle.manifest import Fact, Manifest
-from trtwave.models.config import warn
+from trtwave.checkpoints.config import warn
+from trtwave.checkpoints.facts import FLAGS, MEL_FLAGS, TITLES, UNITS, shown
 from trtwave.models.interface import Model, Spec
-
-MEL_FLAGS = {
-    "sample_rate": "--sampling-rate",
-    "window": "--win-length",
-    "n_fft": "--n-fft",
-    "fmin": "--mel-fmin",
-    "fmax": "--mel-fmax",
-}
-FLAGS = MEL_FLAGS | {"style": "--style"}
-"""All that `settled` decides. The style is the one that is no number."""
 
 _FRONT_END = {"fmin", "fmax", "style"}
 """These only make mels. The denoiser uses the other settings too."""
-
-_TITLES = {
-    "style": "mel style",
-    "sample_rate": "sample rate",
-    "n_fft": "FFT size",
-    "fmin": "filters from",
-    "fmax": "filters up to",
-}
-_UNITS = {"sample_rate": "Hz", "fmin": "Hz", "fmax": "Hz", "hop": "samples", "window": "samples"}
-
-
-def shown(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.10g}"
 
 
 def settled(model: Model[Spec], given: Mapping[str, Any], previous: Manifest | None = None) -> Model[Spec]:
@@ -94,23 +72,8 @@ def _warn_of_doubts(model: Model[Spec], mel: MelSettings, assumed: set[str]) -> 
         )
     for name, flag in MEL_FLAGS.items():
         if name in assumed and name in doubts:
-            value = f"{shown(getattr(mel, name))} {_UNITS.get(name, '')}".strip()
+            value = f"{shown(getattr(mel, name))} {UNITS.get(name, '')}".strip()
             warn(
-                f"No {_TITLES.get(name, name)} is recorded, so {value} is assumed, but {doubts[name]}. "
+                f"No {TITLES.get(name, name)} is recorded, so {value} is assumed, but {doubts[name]}. "
                 f"Give {flag}, or the training config with --config."
             )
-
-
-def table(facts: Iterable[Fact]) -> list[str]:
-    """A line for each fact: what it is, its value, its source, and the flag that sets it."""
-    rows = [
-        (_TITLES.get(fact.name, fact.name), f"{fact.value} {_UNITS.get(fact.name, '')}".strip(), _source(fact))
-        for fact in facts
-    ]
-    titles, values = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
-    return [f"{title:{titles}}  {value:{values}}  {source}" for title, value, source in rows]
-
-
-def _source(fact: Fact) -> str:
-    origin = f"from {fact.origin}" if fact.origin and fact.source == "read" else fact.origin
-    return " ".join(filter(None, [fact.source, origin, fact.flag and f"({fact.flag})"]))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from trtwave.checkpoints.containers import IN_MEMORY, Contents, without_statistics
 from trtwave.errors import InputError
-from trtwave.models.containers import IN_MEMORY, Contents, without_statistics
 from trtwave.torchfile import Inert
 from trtwave.torchfile.arrays import PickledArray
 

@@ -2,7 +2,7 @@
 
 import re
 
-from trtwave.models.config import NULLS
+from trtwave.checkpoints.config import NULLS
 
 NAMES = {
     "sample_rate": ("sample_rate", "sampling_rate", "audio_sample_rate", "samplerate", "sample_frequency", "sr", "fs"),

@@ -16,9 +16,9 @@ from trtwave.audio.stft import window
 from trtwave.bundle.shapes import Shape
 from trtwave.core.toolchain import PLUGINS, sources_in
 from trtwave.errors import InputError
-from trtwave.models import launcher
 from trtwave.models.interface import Model, Spec
-from trtwave.models.launcher import Bytes
+from trtwave.models.native import launcher
+from trtwave.models.native.launcher import Bytes
 from trtwave.models.segment import Buffer, DeviceBuffer, Outcome, Segment
 from trtwave.tuning.record import Candidate
 from trtwave.tuning.tactic import Tactic

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtwave.bundle.manifest import Fact
+from trtwave.checkpoints.config_files import ConfigFile
+from trtwave.checkpoints.containers import Contents
 from trtwave.errors import TrtwaveWarning
-from trtwave.models.config_files import ConfigFile
-from trtwave.models.containers import Contents
 
 CHECKPOINT = "the checkpoint"
 NULLS = "none", "null", "~", ""

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from trtwave.audio.settings import MelSettings, Style
 from trtwave.bundle.manifest import Fact
+from trtwave.checkpoints.config import CHECKPOINT, Config, Setting, key_of, paths_of, setting_at, settings_in, warn
+from trtwave.checkpoints.config_files import ConfigFile
+from trtwave.checkpoints.containers import Contents
+from trtwave.checkpoints.facts import FLAGS, MEL_FLAGS, shown
+from trtwave.checkpoints.mel_names import AUDIO_WORDS, DERIVED, FRONT_END, NAMES, OTHER_WORDS
 from trtwave.errors import InputError
-from trtwave.models.config import CHECKPOINT, Config, Setting, key_of, paths_of, setting_at, settings_in, warn
-from trtwave.models.config_files import ConfigFile
-from trtwave.models.containers import Contents
-from trtwave.models.facts import FLAGS, MEL_FLAGS, shown
-from trtwave.models.mel_names import AUDIO_WORDS, DERIVED, FRONT_END, NAMES, OTHER_WORDS
 
 SAVED = "the saved model"
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from trtwave.models.containers import Contents
+from trtwave.checkpoints.containers import Contents
 
 _OTHER_VOCODERS = {
     r"WN\.\d+\.in_layers\.\d+\.0\.running_mean": "SqueezeWave",

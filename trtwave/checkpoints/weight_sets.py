@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.bundle.manifest import Fact
+from trtwave.checkpoints.config import warn
 from trtwave.errors import InputError
-from trtwave.models.config import warn
 
 FLAG = "--weights-key"
 TOP = "."

@@ -1,0 +1,1 @@
+"""Reading checkpoints and their configs, whichever model they hold."""

@@ -1,0 +1,43 @@
+"""What a model's tensors do not show, and whether each such fact was read, given or assumed."""
+
+from collections.abc import Iterable
+
+from trtwave.bundle.manifest import Fact
+
+MEL_FLAGS = {
+    "sample_rate": "--sampling-rate",
+    "window": "--win-length",
+    "n_fft": "--n-fft",
+    "fmin": "--mel-fmin",
+    "fmax": "--mel-fmax",
+}
+FLAGS = MEL_FLAGS | {"style": "--style"}
+"""The settings that a build decides. The style is the one that is no number."""
+
+TITLES = {
+    "style": "mel style",
+    "sample_rate": "sample rate",
+    "n_fft": "FFT size",
+    "fmin": "filters from",
+    "fmax": "filters up to",
+}
+UNITS = {"sample_rate": "Hz", "fmin": "Hz", "fmax": "Hz", "hop": "samples", "window": "samples"}
+
+
+def shown(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:.10g}"
+
+
+def table(facts: Iterable[Fact]) -> list[str]:
+    """A line for each fact: what it is, its value, its source, and the flag that sets it."""
+    rows = [
+        (TITLES.get(fact.name, fact.name), f"{fact.value} {UNITS.get(fact.name, '')}".strip(), _source(fact))
+        for fact in facts
+    ]
+    titles, values = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    return [f"{title:{titles}}  {value:{values}}  {source}" for title, value, source in rows]
+
+
+def _source(fact: Fact) -> str:
+    origin = f"from {fact.origin}" if fact.origin and fact.source == "read" else fact.origin
+    return " ".join(filter(None, [fact.source, origin, fact.flag and f"({fact.flag})"]))

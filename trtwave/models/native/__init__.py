@@ -1,0 +1,1 @@
+"""Bindings to the compiled kernels of the `cuda` back end."""
