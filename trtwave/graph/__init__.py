@@ -1,0 +1,1 @@
+"""The graph of a convolutional decoder: its operations, its importer, and what follows from it."""
