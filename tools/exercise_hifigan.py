@@ -41,7 +41,10 @@ def random_model(spec: HifiGanSpec) -> HifiGan:
 
 def audio(kernels: Kernels, tactic: int) -> NDArray[np.float32]:
     mels = (np.random.default_rng(0).normal(-5, 2, (SETTINGS.bands, n)).astype(np.float32) for n in LENGTHS)
-    segments = [Segment({"mel": mel}, np.empty(mel.shape[1] * SETTINGS.hop, np.float32), denoise=0.01) for mel in mels]
+    segments = [
+        Segment({"mel": mel}, np.empty(mel.shape[1] * SETTINGS.hop, np.float32), mel.shape[1], denoise=0.01)
+        for mel in mels
+    ]
     kernels.run(segments, tactic)
     return np.concatenate([np.asarray(segment.out) for segment in segments])
 

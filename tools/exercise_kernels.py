@@ -56,7 +56,8 @@ def small_model(channels: int) -> WaveGlow:
 def audio(kernels: Kernels, tactic: int, lengths: Sequence[int] = LENGTHS) -> NDArray[np.float32]:
     mels = (np.random.default_rng(0).normal(-5, 2, (SETTINGS.bands, n)).astype(np.float32) for n in lengths)
     segments = [
-        Segment({"mel": mel}, np.empty(mel.shape[1] * SETTINGS.hop, np.float32), sigma=0.6, denoise=0.1) for mel in mels
+        Segment({"mel": mel}, np.empty(mel.shape[1] * SETTINGS.hop, np.float32), mel.shape[1], sigma=0.6, denoise=0.1)
+        for mel in mels
     ]
     kernels.run(segments, tactic)
     return np.concatenate([np.asarray(segment.out) for segment in segments])

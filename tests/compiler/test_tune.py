@@ -79,7 +79,7 @@ def test_a_tactic_that_gives_wrong_audio_is_dropped(bundle, monkeypatch):
 
     def run(self, segments, tactic, *arguments, **options):
         outcomes = honest(self, segments, tactic, *arguments, **options)
-        if tactic == 4 and segments[0].mel.shape[1] == 128:
+        if tactic == 4 and segments[0].frames == 128:
             segments[-1].out[-256:] = 0
         return outcomes
 

@@ -55,11 +55,14 @@ class Echo(Executor):
         self.gap, self.groups, self.closes = gap, [], 0
 
     def run(self, segments, stream=None):
-        self.groups.append([segment.mel.shape[1] for segment in segments])
+        self.groups.append([segment.frames for segment in segments])
         for segment in segments:
             out = segment.out.reshape(-1, STOCK.hop)
-            out[:] = segment.mel[0, segment.skip : segment.skip + len(out), None]
-        return [Outcome(float(np.min(segment.mel)), float(np.max(segment.mel)), True) for segment in segments]
+            out[:] = segment.inputs["mel"][0, segment.skip : segment.skip + len(out), None]
+        return [
+            Outcome(float(np.min(segment.inputs["mel"])), float(np.max(segment.inputs["mel"])), True)
+            for segment in segments
+        ]
 
     def close(self):
         self.closes += 1

@@ -13,7 +13,6 @@ import numpy as np
 
 from trtwave.audio.denoiser import Denoiser
 from trtwave.backends.executor import Executor
-from trtwave.bundle.cases import MEL
 from trtwave.core import driver
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.models.interface import Spec
@@ -44,7 +43,7 @@ class DenseExecutor(Executor):
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:
         batches: dict[tuple[Arrays, int], list[int]] = {}
         for index, segment in enumerate(segments):
-            batches.setdefault((arrays_of(_array(segment.mel)), segment.frames), []).append(index)
+            batches.setdefault((arrays_of(_array(segment.out)), segment.frames), []).append(index)
         outcomes: dict[int, Outcome] = {}
         with self.current(), np.errstate(invalid="ignore", over="ignore"):
             for (arrays, _), indices in batches.items():
@@ -82,7 +81,7 @@ class DenseExecutor(Executor):
             if segment.denoise:
                 audio[row] = self.denoiser(audio[row], segment.denoise)
             out[...] = audio[row, first : first + out.shape[0]]
-        mel = inputs[MEL]
+        mel = inputs[spec.lead.name]
         # Reading these waits for the stream, and so for the audio.
         seen = xp.amin(mel, (1, 2)).tolist(), xp.amax(mel, (1, 2)).tolist(), xp.isfinite(audio).all(1).tolist()
         return [Outcome(*values) for values in zip(*seen, strict=True)]

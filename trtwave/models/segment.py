@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.bundle.cases import MEL
 from trtwave.core.arrays import Array
 
 
@@ -38,12 +37,14 @@ Buffer = NDArray[np.float32] | DeviceBuffer
 
 @dataclass(slots=True)
 class Segment:
-    """A stretch of mel that is vocoded, and then denoised, as if it were a whole utterance."""
+    """A stretch of a model's inputs that is vocoded, and then denoised, as if it were a whole utterance."""
 
     inputs: Mapping[str, Buffer]
-    """By name, without a batch axis. Noise that is left out is drawn from `seed`, `sigma` and `position`."""
+    """By name, each [channels, length]. Noise that is left out is drawn from `seed`, `sigma` and `position`."""
     out: Buffer
     """Receives the audio of a whole number of frames, from frame `skip` on. The other frames are context."""
+    frames: int
+    """The length of the inputs, context included."""
     skip: int = 0
     seed: int = 0
     sigma: float = 0.0
@@ -53,19 +54,11 @@ class Segment:
     described: bytes = field(default=b"", init=False, repr=False)
     """The segment as its engine reads it, if `Executor.prepare` has worked that out ahead of the launch."""
 
-    @property
-    def mel(self) -> Buffer:
-        return self.inputs[MEL]
-
-    @property
-    def frames(self) -> int:
-        return self.inputs[MEL].shape[1]
-
 
 class Outcome(NamedTuple):
     """What an executor saw of one segment, so that the runtime can check GPU arrays without copying them."""
 
-    mel_low: float
-    mel_high: float
-    """The mel's range. One of the two is not finite if any value is not."""
+    low: float
+    high: float
+    """The range of `Spec.lead`. One of the two is not finite if any input holds NaN, infinity or an invalid code."""
     audio_finite: bool

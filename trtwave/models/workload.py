@@ -35,4 +35,4 @@ def speech_case(spec: Spec, speech: NDArray[np.float32], shape: Shape) -> Case:
 
 
 def segments_of(case: Case, audio: NDArray[np.float32]) -> list[Segment]:
-    return [Segment(inputs, out) for inputs, out in zip(case.utterances(), audio, strict=True)]
+    return [Segment(inputs, out, case.shape.frames) for inputs, out in zip(case.utterances(), audio, strict=True)]

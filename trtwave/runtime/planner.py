@@ -161,7 +161,7 @@ class Planner:
             for each in self.noise:
                 inputs[each.name] = _columns(job.inputs[each.name], row, each.length(start), each.length(stop), arrays)
         out = _columns(job.out, row, (keep_start - job.start) * hop, (keep_stop - job.start) * hop, arrays)
-        segment = Segment(inputs, out, keep_start - start, seed, sigma, job.position + start, denoise)
+        segment = Segment(inputs, out, stop - start, keep_start - start, seed, sigma, job.position + start, denoise)
         self._executor.prepare(segment)
         return segment
 

@@ -41,7 +41,7 @@ def try_shortcut(planner: Planner, mel: Any, z: Any, sigma: Any, seed: Any, deno
 
     with arrays.on(None) as stream:
         audio = arrays.empty(samples) if row is None else arrays.empty(1, samples)
-        segment = Segment(inputs, _whole(audio, row, (samples,), arrays), 0, seed, sigma, 0, denoise)
+        segment = Segment(inputs, _whole(audio, row, (samples,), arrays), frames, 0, seed, sigma, 0, denoise)
         outcome = scheduler.run_if_idle(segment, stream)
     if outcome is None:
         return None

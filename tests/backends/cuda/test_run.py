@@ -28,8 +28,8 @@ class Recorder:
         return DEFAULT if rows < 5000 else LONG
 
     def run(self, segments, tactic, stream):
-        self.calls.append(([segment.mel.shape[1] for segment in segments], tactic))
-        return [Outcome(segment.mel.shape[1], 0, True) for segment in segments]
+        self.calls.append(([segment.frames for segment in segments], tactic))
+        return [Outcome(segment.frames, 0, True) for segment in segments]
 
     def close(self):
         self.closed = True
@@ -37,8 +37,8 @@ class Recorder:
 
 def calls(lengths, choices=CHOICES, room=16384, variant="folded"):
     executor = CudaExecutor(Recorder(variant), choices, 0, room)
-    outcomes = executor.run([Segment({"mel": np.empty((80, frames))}, np.empty(0)) for frames in lengths])
-    assert [outcome.mel_low for outcome in outcomes] == lengths
+    outcomes = executor.run([Segment({"mel": np.empty((80, frames))}, np.empty(0), frames) for frames in lengths])
+    assert [outcome.low for outcome in outcomes] == lengths
     return executor.kernels.calls
 
 

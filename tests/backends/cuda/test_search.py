@@ -50,7 +50,7 @@ class Pretend:
         return None if tactic in self.times else "needs an sm_90 GPU"
 
     def run(self, segments, tactic):
-        if not self.fits(self.variant, segments[0].mel.shape[1]):
+        if not self.fits(self.variant, segments[0].frames):
             raise OutOfMemoryError
         for segment in segments:
             segment.out[:] = segment.inputs["z"].ravel() * (1.001 + self.error.get(tactic, 0))

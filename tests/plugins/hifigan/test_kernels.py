@@ -47,7 +47,9 @@ def exact(model, mels):
 
 def segments_of(kernels, mels, **options):
     hop = kernels.library.spec.hop
-    return [Segment({"mel": mel}, np.full(mel.shape[1] * hop, np.nan, np.float32), **options) for mel in mels]
+    return [
+        Segment({"mel": mel}, np.full(mel.shape[1] * hop, np.nan, np.float32), mel.shape[1], **options) for mel in mels
+    ]
 
 
 def run(kernels, mels, tactic, **options):
@@ -125,9 +127,8 @@ def test_every_run_that_fills_the_gpu_gives_the_same_bits(opened):
 def test_a_piece_with_its_context_has_the_bits_of_the_whole_utterance(opened):
     model = generator("V2")
     (mel,), hop, context = mels_of(model, [100]), model.spec.hop, model.spec.receptive_field
-    piece = Segment(
-        {"mel": mel[:, 40 - context.left : 47 + context.right]}, np.empty(7 * hop, np.float32), context.left
-    )
+    window = mel[:, 40 - context.left : 47 + context.right]
+    piece = Segment({"mel": window}, np.empty(7 * hop, np.float32), window.shape[1], context.left)
     with opened(model) as kernels:
         for tactic in tactics_of(kernels):
             kernels.run([piece], tactic.id)
@@ -138,7 +139,9 @@ def test_gpu_buffers_give_the_bits_of_host_buffers(opened):
     model = generator("V2")
     (mel,) = mels_of(model, [20])
     wide, out = torch.from_numpy(mel).cuda(), torch.empty(15 * model.spec.hop, device="cuda")
-    segment = Segment({"mel": DeviceBuffer(wide.data_ptr(), (80, 15), 20)}, DeviceBuffer(out.data_ptr(), out.shape, 1))
+    segment = Segment(
+        {"mel": DeviceBuffer(wide.data_ptr(), (80, 15), 20)}, DeviceBuffer(out.data_ptr(), out.shape, 1), 15
+    )
     with opened(model) as kernels:
         kernels.run([segment], FALLBACK_TACTIC, stream=0)
         assert same([out.cpu().numpy()], run(kernels, [mel[:, :15]], FALLBACK_TACTIC))
@@ -164,7 +167,7 @@ def test_a_nan_stays_in_its_own_utterance_and_its_own_call(opened, name):
             outcomes = kernels.run(segments, tactic.id)
             assert [outcome.audio_finite for outcome in outcomes] == [True, False, True]
             assert outcomes[0][:2] == (mels[0].min(), mels[0].max())
-            assert outcomes[1].mel_high == np.inf
+            assert outcomes[1].high == np.inf
             assert same([segment.out for segment in segments[::2]], clean[::2])
             assert same(run(kernels, mels, tactic.id), clean)
 

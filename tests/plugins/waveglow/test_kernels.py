@@ -204,7 +204,7 @@ def test_a_nan_stays_in_its_own_utterance_and_its_own_call(opened, frames):
             outcomes = kernels.run(segments_of(spoilt, audio), tactic)
             assert [outcome.audio_finite for outcome in outcomes] == [True, False, True]
             assert outcomes[0][:2] == (case.mel[0].min(), case.mel[0].max())
-            assert outcomes[1].mel_high == np.inf
+            assert outcomes[1].high == np.inf
             assert np.array_equal(audio[::2], clean[::2])
             assert np.array_equal(run(kernels, case, tactic), clean)
 
@@ -216,7 +216,8 @@ def test_a_thousand_lengths_do_not_grow_memory(opened):
     def memory_after(kernels, lengths):
         for frames in lengths:
             kernels.run(
-                [Segment({"mel": mel[:, :frames]}, out[: frames * model.spec.hop])], kernels.default_tactic(frames)
+                [Segment({"mel": mel[:, :frames]}, out[: frames * model.spec.hop], frames)],
+                kernels.default_tactic(frames),
             )
         return driver.memory_in_use(0)
 
@@ -232,5 +233,5 @@ def test_a_bad_call_is_an_error_and_the_next_one_works(opened):
         with pytest.raises(EngineError, match="tactic 99 is not one of"):
             run(kernels, case, 99)
         with pytest.raises(EngineError, match="keep only those"):
-            kernels.run([Segment({"mel": case.mel[0]}, case.audio[0].copy(), skip=1)], FALLBACK_TACTIC)
+            kernels.run([Segment({"mel": case.mel[0]}, case.audio[0].copy(), 5, skip=1)], FALLBACK_TACTIC)
         assert snr(case.audio, run(kernels, case, FALLBACK_TACTIC)) >= RANDOM_DB

@@ -204,14 +204,14 @@ class Kernels:
                 f"The cuda engine denoises only with an FFT size that is a power of two, up to {_TRANSFORMS[-1]}. "
                 "Turn the denoiser off, or load another back end."
             )
-        mel, out = segment.mel, segment.out
+        mel, out = segment.inputs[self.library.spec.lead.name], segment.out
         return launcher.SEGMENT.pack(
             *_buffer(mel),
             *_buffer(segment.inputs.get("z")),
             *_buffer(out),
             segment.seed,
             segment.position,
-            mel.shape[1],
+            segment.frames,
             segment.skip,
             out.shape[0] // self.library.spec.hop,
             segment.sigma,
