@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from trtwave.audio.denoiser import Denoiser
 from trtwave.bundle import store
-from trtwave.bundle.cases import Case, read_cases
+from trtwave.bundle.cases import Case, Inputs, read_cases
 from trtwave.bundle.manifest import BIAS, GOLDEN, PACKED_VERSION, WEIGHTS, Engine, Manifest
 from trtwave.core.arch import arch_name
 from trtwave.core.precision import Precision
@@ -49,12 +50,32 @@ class Bundle:
             )
 
     @cached_property
-    def bias(self) -> NDArray[np.float32]:
-        """The denoiser's bias: one magnitude for each STFT bin."""
+    def bias(self) -> NDArray[np.float32] | None:
+        """The denoiser's bias: one magnitude for each STFT bin. None for a model that takes no mel."""
+        if self.manifest.mel is None:
+            return None
         bias: NDArray[np.float32] = np.load(self._checked(BIAS))
         if bias.shape != (self.manifest.mel.bins,):
             raise self.damaged(f"{BIAS} does not fit the manifest's mel settings")
         return bias
+
+    @property
+    def denoiser(self) -> Denoiser | None:
+        bias, settings = self.bias, self.manifest.mel
+        return None if bias is None or settings is None else Denoiser(bias, settings)
+
+    @property
+    def sample_rate(self) -> int:
+        """For what cannot work without one, such as writing a WAV file."""
+        if self.manifest.sample_rate is None:
+            command = shlex.join(["trtwave", "build", str(self.root), "--sampling-rate", "HZ"])
+            raise InputError(f"{self.root} records no sample rate, and this needs one. Give it with `{command}`.")
+        return self.manifest.sample_rate
+
+    @property
+    def speech(self) -> Inputs:
+        """One utterance of typical inputs, in the engine form and without the batch axis."""
+        return self.golden[0].utterances()[0]
 
     @cached_property
     def golden(self) -> list[Case]:
@@ -62,7 +83,8 @@ class Bundle:
 
     def check(self) -> None:
         """Hashes the files that belong to no engine."""
-        required = [BIAS, GOLDEN] if self.manifest.packed else [WEIGHTS, BIAS, GOLDEN]
+        required = [] if self.manifest.packed else [WEIGHTS]
+        required += [BIAS, GOLDEN] if self.manifest.mel else [GOLDEN]
         for name in dict.fromkeys([*required, *self.manifest.files]):
             self._checked(name)
 

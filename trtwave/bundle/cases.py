@@ -13,7 +13,7 @@ from trtwave.bundle.shapes import Shape
 from trtwave.core.arrays import Array
 
 MEL, AUDIO = "mel", "audio"
-"""The names of every engine's first input, and of its output."""
+"""The names of a mel vocoder's input, and of every engine's output."""
 
 Inputs = Mapping[str, Array]
 """An engine's inputs, by name. Each is float32."""
@@ -23,13 +23,15 @@ Inputs = Mapping[str, Array]
 class Case:
     name: str
     inputs: Inputs
-    """Each is [batch, channels, time]."""
+    """In the engine form: each is [batch, channels, length]."""
     audio: NDArray[np.float32]
     """[batch, frames * hop]."""
+    lead: str = MEL
+    """The name of the input that has one row for each frame: `Spec.lead`."""
 
     @property
     def mel(self) -> NDArray[np.float32]:
-        return np.asarray(self.inputs[MEL])
+        return np.asarray(self.inputs[self.lead])
 
     def utterances(self) -> list[Inputs]:
         """The inputs of each utterance, without the batch axis."""
@@ -37,7 +39,8 @@ class Case:
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.mel.shape[0], self.mel.shape[2])
+        batch, _, frames = self.inputs[self.lead].shape
+        return Shape(batch, frames)
 
     @property
     def hop(self) -> int:
@@ -50,9 +53,12 @@ def stacked(utterances: Sequence[Inputs]) -> Inputs:
 
 
 def write_cases(path: Path, cases: Iterable[Case]) -> None:
-    arrays: dict[str, Any] = {
-        f"{case.name}.{key}": array for case in cases for key, array in {**case.inputs, AUDIO: case.audio}.items()
-    }
+    """Each array is named `CASE.INPUT`. A case's lead comes first, and its audio last."""
+    arrays: dict[str, Any] = {}
+    for case in cases:
+        for name in (case.lead, *case.inputs):
+            arrays[f"{case.name}.{name}"] = case.inputs[name]
+        arrays[case.name if AUDIO in case.inputs else f"{case.name}.{AUDIO}"] = case.audio
     np.savez(path, **arrays)
 
 
@@ -60,6 +66,6 @@ def read_cases(path: Path) -> list[Case]:
     cases: defaultdict[str, dict[str, NDArray[np.float32]]] = defaultdict(dict)
     with np.load(path) as arrays:
         for key in arrays.files:
-            case, _, name = key.rpartition(".")
+            case, _, name = key.partition(".")
             cases[case][name] = arrays[key]
-    return [Case(name, audio=arrays.pop(AUDIO), inputs=arrays) for name, arrays in cases.items()]
+    return [Case(name, audio=each.popitem()[1], inputs=each, lead=next(iter(each))) for name, each in cases.items()]

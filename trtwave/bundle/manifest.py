@@ -96,7 +96,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     weight_hash: str
     spec: dict[str, Any]
     """The model's sizes, which `trtwave.models.registry.spec_of` reads."""
-    mel: MelSettings
+    mel: MelSettings | None = None
+    """None for a model that takes no mel, which has no denoiser either."""
+    sample_rate: int | None = None
+    """In Hz. None for a compiled module, which returns samples and never needs a rate."""
     context: Context
     """As measured on this model, with a margin."""
     precision: Precision
@@ -114,7 +117,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """It holds only what its engines need: no full weights, and the ONNX model only if that was chosen."""
 
     def __post_init__(self) -> None:
+        if self.mel and self.sample_rate is None:  # Release 0.1 kept the rate only there.
+            msgspec.structs.force_setattr(self, "sample_rate", self.mel.sample_rate)
         rules = {
+            "the sample rate of the mel settings": self.mel is None or self.mel.sample_rate == self.sample_rate,
             "a context of 0 frames or more": min(self.context.left, self.context.right) >= 0,
             "at least one engine": self.engines,
             f"an engine that holds {ONNX}": self.packed

@@ -85,6 +85,7 @@ def write_base(
         weight_hash=model.weight_hash,
         spec=msgspec.to_builtins(model.spec),
         mel=mel,
+        sample_rate=mel.sample_rate if mel else model.sample_rate,
         context=context,
         precision=request.precision,
         profile=profile,

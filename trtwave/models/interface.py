@@ -138,6 +138,8 @@ class Model(ABC, Generic[S]):
     """How the checkpoint was laid out, in words."""
     mel: MelSettings | None = None
     """The mel settings that the checkpoint carries."""
+    sample_rate: int | None = field(default=None, kw_only=True)
+    """In Hz, for a model that has no mel settings to hold it."""
     facts: tuple[Fact, ...] = ()
     """What the tensors do not show, and whether each was read, given or assumed."""
     doubts: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -175,6 +177,13 @@ class Model(ABC, Generic[S]):
         from trtwave.models.workload import speech
 
         return speech(self.spec.bands)
+
+    def example(self) -> dict[str, NDArray[np.float32]]:
+        """One utterance of typical values for `spec.given`, in the engine form and without the batch axis.
+
+        Any length serves. The golden cases are cut from it, and it is repeated where they need more.
+        """
+        return {self.spec.lead.name: self.speech()}
 
     def conv(self, name: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The weight and the bias of a convolution."""

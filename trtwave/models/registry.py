@@ -121,7 +121,7 @@ def spec_of(bundle: Bundle) -> Spec:
         spec = msgspec.convert(manifest.spec, ARCHITECTURES[manifest.format].spec)
     except msgspec.ValidationError as error:
         raise damaged_manifest(bundle.root, error) from error
-    if (manifest.mel.bands, manifest.mel.hop) != (spec.bands, spec.hop):
+    if manifest.mel and (manifest.mel.bands, manifest.mel.hop) != (spec.bands, spec.hop):
         raise damaged_manifest(bundle.root, "expected mel settings of the model's bands and hop")
     return spec
 

@@ -1,12 +1,14 @@
 """The speech that verification, autotuning and the benchmarks run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.bundle.cases import MEL, Case, stacked
+from trtwave.bundle.cases import Case, Inputs, stacked
 from trtwave.bundle.shapes import Shape
+from trtwave.core.arrays import Array
 from trtwave.models.interface import Spec
 from trtwave.models.segment import Segment
 
@@ -22,16 +24,25 @@ def speech(bands: int) -> NDArray[np.float32]:
     return mel.take(np.linspace(0, len(mel) - 1, bands).round().astype(np.intp), axis=0)
 
 
-def repeated(speech: NDArray[np.float32], frames: int, start: int = 0) -> NDArray[np.float32]:
-    """A mel [bands, T], going round for as long as it takes."""
-    return speech.take(np.arange(start, start + frames), axis=1, mode="wrap")
+def repeated(signal: Array, rows: int, start: int = 0) -> NDArray[np.float32]:
+    """These rows of a signal [channels, length], which starts again whenever it ends."""
+    return np.asarray(signal).take(np.arange(start, start + rows), axis=1, mode="wrap")
 
 
-def speech_case(spec: Spec, speech: NDArray[np.float32], shape: Shape) -> Case:
-    """Real speech and noise in any shape, with room for the audio. Zeros would run faster, and hide faults."""
-    batch, frames = shape
-    utterances = [{MEL: repeated(speech, frames, row * frames)} | spec.draw(row, SIGMA, frames) for row in range(batch)]
-    return Case("speech", stacked(utterances), np.empty((batch, frames * spec.hop), np.float32))
+def stretch(spec: Spec, speech: Inputs, frames: int, start: int = 0) -> dict[str, NDArray[np.float32]]:
+    """The caller's inputs for `frames` frames of one utterance from `start` on, which is repeated if it is shorter."""
+    return {each.name: repeated(speech[each.name], each.length(frames), each.length(start)) for each in spec.given}
+
+
+def speech_case(spec: Spec, speech: Inputs | NDArray[np.float32], shape: Shape) -> Case:
+    """Typical inputs and noise in any shape, with room for the audio. Zeros would run faster, and hide faults.
+
+    `speech` is one utterance, such as `Bundle.speech`. A model with one input takes a bare array too.
+    """
+    batch, frames = shape.batch, max(shape.frames, spec.min_frames)
+    given = speech if isinstance(speech, Mapping) else {spec.lead.name: speech}
+    utterances = [stretch(spec, given, frames, row * frames) | spec.draw(row, SIGMA, frames) for row in range(batch)]
+    return Case("speech", stacked(utterances), np.empty((batch, frames * spec.hop), np.float32), spec.lead.name)
 
 
 def segments_of(case: Case, audio: NDArray[np.float32]) -> list[Segment]:
