@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.runtime.support import STOCK
 from tests.support import random_model
 from trtwave.core.arrays import arrays_of
-from trtwave.models.waveglow.noise import philox
+from trtwave.models.noise import philox
 
 ONES = 0xFFFFFFFF
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array, Arrays
 from trtwave.models.interface import Arithmetic, Input, Spec
-from trtwave.models.waveglow.noise import noise
+from trtwave.models.noise import noise
 
 
 def stock_dilations(layers: int) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """Gaussian noise as a function of seed and position, so that any stretch of an utterance can be drawn alone.
 
-Sample n = column * group + row comes from block n // 4 of Philox4x32-10 (Salmon et al., "Parallel random numbers: as
+Sample n comes from block n // 4 of Philox4x32-10 (Salmon et al., "Parallel random numbers: as
 easy as 1, 2, 3", 2011), keyed by the seed. Box and Muller's transform turns each pair of words into two samples.
 """
 

@@ -1,0 +1,1 @@
+"""Any convolutional decoder, imported from an ONNX file or a torch module as a graph."""
