@@ -21,7 +21,7 @@ from trtwave.backends.registry import BACKENDS, building
 from trtwave.bundle.manifest import Traits
 from trtwave.bundle.shapes import Shape
 from trtwave.compiler.build import build_bundle
-from trtwave.compiler.build_plan import Request
+from trtwave.compiler.request import Request
 from trtwave.core.gpu import Gpu
 from trtwave.models.registry import spec_of
 

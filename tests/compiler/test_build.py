@@ -11,7 +11,7 @@ from tests.support import random_inputs, random_model, snr
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Traits
 from trtwave.bundle.shapes import Profile, Shape
-from trtwave.compiler.build_plan import Request
+from trtwave.compiler.request import Request
 from trtwave.errors import BuildError, InputError, TrtwaveWarning
 
 pytest_plugins = ["tests.bundle.fixtures"]

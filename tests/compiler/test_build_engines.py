@@ -10,8 +10,8 @@ import trtwave
 from tests.audio.disks import full_disk
 from tests.bundle.doubles import A10, L4, SMALL_PROFILE, build_small, silent_last_frame, snapshot
 from trtwave.bundle.bundle import Bundle
-from trtwave.compiler.build_plan import Request
 from trtwave.compiler.cached import cached_build, cached_bundle
+from trtwave.compiler.request import Request
 from trtwave.core.progress import SILENT
 from trtwave.errors import BuildError, EngineError, TrtwaveWarning
 

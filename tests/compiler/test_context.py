@@ -8,9 +8,8 @@ from tests.support import random_inputs, random_model, snr
 from trtwave.audio.denoiser import Denoiser
 from trtwave.audio.settings import MelSettings
 from trtwave.backends.onnxruntime.run import OnnxRuntimeExecutor
-from trtwave.compiler.bias import measure_bias
-from trtwave.compiler.context import measure_context
 from trtwave.compiler.export import export_onnx
+from trtwave.compiler.measure import measure_bias, measure_context
 from trtwave.models.registry import load_checkpoint
 from trtwave.models.waveglow.voice import DEMO_VOICE
 from trtwave.models.workload import DEMO_MEL

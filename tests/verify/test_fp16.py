@@ -9,8 +9,8 @@ from tests.bundle.doubles import build_small
 from tests.support import random_inputs, snr
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli.main import main
-from trtwave.compiler import build_base
-from trtwave.compiler.golden import golden_cases
+from trtwave.compiler import build
+from trtwave.compiler.measure import golden_cases
 from trtwave.errors import BuildError
 from trtwave.verify.fp16 import HalfModel, Headroom, check_fp16
 
@@ -73,7 +73,7 @@ def test_verify_reports_the_headroom_and_measures_it_if_the_build_did_not(tiny_b
 
 
 def test_verify_fails_an_earlier_bundle_that_overflows(machine, tiny_model, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(build_base, "check_fp16", lambda *_: Headroom(1, "unchecked"))
+    monkeypatch.setattr(build, "check_fp16", lambda *_: Headroom(1, "unchecked"))
     bundle = build_small(with_large_stream(tiny_model, 40_000), tmp_path / "out").bundle
     unrecorded = msgspec.structs.replace(bundle.manifest, headroom_db=None)
     (bundle.root / "manifest.json").write_bytes(msgspec.json.encode(unrecorded))

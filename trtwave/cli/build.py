@@ -12,7 +12,7 @@ from trtwave.cli import console, engines
 from trtwave.cli.checkpoint import add_checkpoint_options, read_checkpoint
 from trtwave.cli.mel import add_settings_options, settings_overrides
 from trtwave.compiler.build import build_bundle
-from trtwave.compiler.build_plan import Request
+from trtwave.compiler.request import Request
 from trtwave.core.precision import Precision
 from trtwave.models.waveglow.voice import DEMO_VOICE
 

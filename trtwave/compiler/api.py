@@ -1,40 +1,27 @@
 """`trtwave.build`: turns a caller's arguments into a request, and builds it."""
 
-import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from trtwave.bundle.bundle import weights_of
-from trtwave.bundle.shapes import Profile, Shape
+from trtwave.bundle.shapes import Profile
 from trtwave.compiler.build import build_bundle
-from trtwave.compiler.build_plan import Request
 from trtwave.compiler.cached import cached_build
 from trtwave.compiler.live.judge import isolated, judge
 from trtwave.compiler.live.stand_in import bind
+from trtwave.compiler.request import PATH, check_type, hints_of, request_of
 from trtwave.core.files import cache_folder
 from trtwave.core.gpu import find_gpu
 from trtwave.core.hashes import fingerprint
 from trtwave.core.precision import Precision
 from trtwave.core.progress import SILENT, Progress
-from trtwave.errors import InputError
 from trtwave.models.registry import load_checkpoint
 from trtwave.models.waveglow.voice import DEMO_VOICE
-
-_PATH: Any = str | os.PathLike
-_HINTS: dict[str, tuple[Any, str]] = {
-    "glow_old": (Integral | np.bool_, "True or False"),
-    "hop": (Integral | None, "a whole number of samples"),
-    "dilations": (list | tuple | range | None, "a list of whole numbers"),
-    "weights_key": (str | None, "a string"),
-    "config": (_PATH | None, "a file's path"),
-}
 
 
 def build(
@@ -68,8 +55,8 @@ def build(
     chooses among several sets of weights. `mel` overrides the checkpoint's `sample_rate`, `n_fft`, `window`, `fmin` or
     `fmax`. `options` holds the back ends' own flags, as in `{"no_plugin": True}`.
     """
-    check_type("checkpoint", checkpoint, _PATH | nn.Module | Mapping | None, "a path, a torch module or a state dict")
-    check_type("out", out, _PATH | None, "a folder's path")
+    check_type("checkpoint", checkpoint, PATH | nn.Module | Mapping | None, "a path, a torch module or a state dict")
+    check_type("out", out, PATH | None, "a folder's path")
     request = request_of(arch, backends, precision, profile, mel, min_snr, options, progress)
     hints = hints_of(glow_old=glow_old, hop=hop, dilations=dilations, weights_key=weights_key, config=config)
     if checkpoint is None:
@@ -84,59 +71,3 @@ def build(
         if out is None:
             out = cache_folder("bundles", fingerprint([model.weight_hash, model.mel, repr(request)]))
         return build_bundle(model, Path(out), request, progress).bundle.root
-
-
-def check_type(name: str, value: object, types: Any, expected: str) -> None:
-    if not isinstance(value, types):
-        raise InputError(f"{name} is of type {type(value).__name__}, expected {expected}.")
-
-
-def request_of(
-    arch: Any, backends: Any, precision: Any, profile: Any, mel: Any, min_snr: Any, options: Any, progress: Any
-) -> Request:
-    """Checks the arguments that `build` and `compile` share."""
-    check_type("arch", arch, Iterable | Real | None, "a name such as 'sm_86', or a list of them")
-    check_type("backends", backends, Iterable | None, "a back end's name, or a list of them")
-    check_type("precision", precision, str, "'fp16' or 'fp32'")
-    check_type("mel", mel, Mapping | None, "a dict of settings such as {'sample_rate': 24000}")
-    check_type("min_snr", min_snr, Real | None, "a number of dB")
-    check_type("options", options, Mapping | None, "a dict such as {'no_plugin': True}")
-    if not all(hasattr(progress, method) for method in ("note", "step")):
-        check_type("progress", progress, Progress, "a trtwave.core.progress.Progress")
-    request = Request(
-        arch=_listed(arch),
-        backends=_listed(backends),
-        precision=precision,
-        mel=dict(mel or {}),
-        min_snr=None if min_snr is None else float(min_snr),
-        options=dict(options or {}),
-    )
-    if profile is None:
-        return request
-    profile = _as_profile(profile)
-    return replace(request, opt_shape=profile.opt, max_shape=profile.max)
-
-
-def hints_of(**hints: Any) -> dict[str, Any]:
-    """Checks what the caller says of a checkpoint."""
-    for name, value in hints.items():
-        check_type(name, value, *_HINTS[name])
-    for dilation in hints.get("dilations") or ():
-        check_type("An entry of dilations", dilation, Integral, "a whole number")
-    return hints
-
-
-def _listed(names: object) -> list[str]:
-    if names is None:
-        return []
-    return list(map(str, names)) if isinstance(names, Iterable) and not isinstance(names, str) else [str(names)]
-
-
-def _as_profile(profile: Profile | Sequence[Sequence[int]]) -> Profile:
-    if isinstance(profile, Profile):
-        return profile
-    try:
-        minimum, optimal, maximum = (Shape(*map(operator.index, shape)) for shape in profile)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The profile is {profile!r}, expected three pairs: ((1, 1), (1, 862), (8, 2048)).") from error
-    return Profile(minimum, optimal, maximum)

@@ -26,7 +26,7 @@ from trtwave.models.registry import file_in, spec_of
 from trtwave.torchfile.source import about, opened
 
 if TYPE_CHECKING:
-    from trtwave.compiler.build_plan import Request
+    from trtwave.compiler.request import Request
 
 
 def cached_bundle(

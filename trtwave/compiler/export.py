@@ -24,7 +24,7 @@ from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import InputError
 from trtwave.models.deployable import Deployable, Plugin, layers
 from trtwave.models.interface import Model, Spec
-from trtwave.models.registry import architecture_of, why_no_plugin
+from trtwave.models.registry import format_for, why_no_plugin
 
 OPSET, IR_VERSION = 17, 8
 """Old enough for every supported TensorRT and ONNX Runtime."""
@@ -104,5 +104,5 @@ def _describe(proto: onnx.ModelProto, spec: Spec) -> None:
     del graph.input[:], graph.output[:], graph.value_info[:]
     graph.input.extend(declare(each.name, float32, ["batch", each.channels, each.axis]) for each in spec.inputs)
     graph.output.append(declare(AUDIO, float32, ["batch", "samples"]))
-    graph.name = architecture_of(spec).name.lower()
+    graph.name = format_for(spec).name.lower()
     proto.ir_version, proto.producer_name, proto.producer_version = IR_VERSION, "trtwave", __version__

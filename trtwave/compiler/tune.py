@@ -12,8 +12,8 @@ from trtwave.backends.cuda.run import LIBRARY, WEIGHTS, open_library
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Engine
 from trtwave.bundle.publish import draft
-from trtwave.compiler.disk import reporting_a_full_disk
-from trtwave.compiler.staging import Report, kept_engines, new_folder, seal, verified
+from trtwave.compiler.engines import Report, kept_engines, new_folder, seal, verified
+from trtwave.core.disk import reporting_a_full_disk
 from trtwave.core.gpu import Gpu
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import EngineError, InputError, TrtwaveWarning

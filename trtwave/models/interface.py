@@ -27,10 +27,9 @@ if TYPE_CHECKING:
     import torch
 
     from trtwave.models.deployable import Deployable
-    from trtwave.models.native.kernels import Library
     from trtwave.models.reference import Reference
 
-__all__ = ["Architecture", "Arithmetic", "Hints", "Input", "Model", "Spec", "Weights"]
+__all__ = ["Arithmetic", "Hints", "Input", "Loader", "Model", "Spec", "Weights"]
 
 Arithmetic = Literal["reference", "exported", "kernels"]
 """Who computes a model. Exact rewrites leave the exported model less to do than the reference, and kernels less yet."""
@@ -208,20 +207,19 @@ class Hints:
     """Which of several sets of weights to take."""
     config: str | PathLike[str] | None = None
     """The JSON or YAML that the model was trained with, if it is not beside the checkpoint."""
+    example: str | PathLike[str] | Mapping[str, Any] | None = None
+    """Typical inputs for an ONNX file, by name and with a batch axis, or an `.npz` file of them."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture:
-    """A model's entry in the registry."""
+class Loader:
+    """Reads the checkpoints of one kind of model. Every loader but WaveGlow's gives a `Decoder`."""
 
     name: str
-    spec: type[Spec]
     recognises: Callable[[Contents], bool]
     """Whether a checkpoint holds such a model, whole or not."""
     read: Callable[[Contents, Hints], Model[Spec]]
     """Raises an `InputError`, which need not name the file, if the model cannot be compiled."""
-    library: "type[Library[Any]]"
-    """Its CUDA kernels."""
     open: Callable[[Path], Contents | None] | None = None
     """Opens a file or a folder in a container of this model's own, and gives None for any other."""
     live: str | None = None

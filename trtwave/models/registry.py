@@ -1,10 +1,10 @@
-"""The models that trtwave compiles, and the two ways to reach one: from a checkpoint, and from a bundle."""
+"""The loaders, which read checkpoints, and the formats, which say what a bundle holds."""
 
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,27 +17,64 @@ from trtwave.checkpoints.config_files import configs_beside, named_config
 from trtwave.checkpoints.containers import Contents, read_contents
 from trtwave.checkpoints.in_memory import contents_of
 from trtwave.errors import InputError
+from trtwave.models.decoder.spec import DecoderSpec
 from trtwave.models.hifigan.architecture import HIFIGAN
-from trtwave.models.interface import Architecture, Hints, Model, Spec
+from trtwave.models.hifigan.cuda.library import HifiGanLibrary
+from trtwave.models.hifigan.spec import HifiGanSpec
+from trtwave.models.interface import Hints, Loader, Model, Spec
+from trtwave.models.native.kernels import Library
 from trtwave.models.waveglow.architecture import WAVEGLOW
+from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
+from trtwave.models.waveglow.spec import WaveGlowSpec
 from trtwave.torchfile.source import about
 
-ARCHITECTURES = {each.spec.FORMAT: each for each in (WAVEGLOW, HIFIGAN)}
+
+class _NoKernels(Library[Any]):
+    @classmethod
+    def unsupported(cls, spec: Spec) -> str:
+        return "there are no kernels for a decoder"
+
+
+class Format(NamedTuple):
+    """What a bundle of one format holds. `Spec.FORMAT` names it in the manifest."""
+
+    name: str
+    spec: type[Spec]
+    library: type[Library[Any]]
+    """The CUDA kernels of its `cuda` engines."""
+
+
+LOADERS = (WAVEGLOW, HIFIGAN)
+"""The first that opens a file, or that recognises its tensors, reads it."""
+
+FORMATS = {
+    each.spec.FORMAT: each
+    for each in (
+        Format("WaveGlow", WaveGlowSpec, WaveGlowLibrary),
+        Format("decoder", DecoderSpec, _NoKernels),
+        Format("HiFi-GAN", HifiGanSpec, HifiGanLibrary),  # Release 0.1 wrote it. A HiFi-GAN is now built as a decoder.
+    )
+}
 
 _WEIGHTS_IN_FOLDER = "model.safetensors", "pytorch_model.bin"
 _COMPILED = "_orig_mod"
 
 
-def architecture_of(spec: Spec) -> Architecture:
-    return ARCHITECTURES[spec.FORMAT]
+def format_for(spec: Spec) -> Format:
+    return FORMATS[spec.FORMAT]
+
+
+def loader_of(module: object) -> Loader | None:
+    """The loader that recognises the tensors of a live module or a state dict."""
+    return _recognising(_uncompiled(contents_of(module)))
 
 
 def why_no_plugin(spec: Spec) -> str | None:
     """Why the TensorRT plugin cannot run a model of these sizes, or None."""
-    architecture = architecture_of(spec)
-    if not architecture.library.HAS_PLUGIN:
-        return f"there is no plugin for {architecture.name}"
-    return architecture.library.unsupported(spec)
+    kind = format_for(spec)
+    if not kind.library.HAS_PLUGIN:
+        return f"there is no plugin for {kind.name}"
+    return kind.library.unsupported(spec)
 
 
 def load_checkpoint(source: object, **hints: Any) -> Model[Spec]:
@@ -50,7 +87,7 @@ def load_checkpoint(source: object, **hints: Any) -> Model[Spec]:
         return _read(contents_of(source), given)
     with about(Path(source)):
         path = file_in(Path(source))
-        own = (each.open(path) for each in ARCHITECTURES.values() if each.open)
+        own = (each.open(path) for each in LOADERS if each.open)
         contents = next(filter(None, own), None) or read_contents(path)
         if contents.metadata:
             return _completed_from_bundle(_read(contents, given), path.parent)
@@ -65,31 +102,35 @@ def file_in(path: Path) -> Path:
 
 
 def _read(contents: Contents, hints: Hints, beside: Path | None = None) -> Model[Spec]:
-    contents = contents._replace(entries=_uncompiled(contents.entries))
-    architecture = next((each for each in ARCHITECTURES.values() if each.recognises(contents)), None)
-    if architecture is None:
+    contents = _uncompiled(contents)
+    if (loader := _recognising(contents)) is None:
         raise _foreign(contents)
     if hints.config is not None:
         contents = contents._replace(configs=(named_config(Path(hints.config)),))
     elif beside:
         contents = contents._replace(configs=configs_beside(beside))
     try:
-        return architecture.read(contents, hints)
+        return loader.read(contents, hints)
     except InputError:
         if foreign.other_vocoder(contents):
             raise _foreign(contents) from None
         raise
 
 
-def _uncompiled(entries: dict[str, Any]) -> dict[str, Any]:
+def _recognising(contents: Contents) -> Loader | None:
+    return next((each for each in LOADERS if each.recognises(contents)), None)
+
+
+def _uncompiled(contents: Contents) -> Contents:
     """`torch.compile` wraps a module, at any depth, as the `_orig_mod` of another. This takes the wrappers out."""
-    inner = {name: value for name, value in entries.items() if _COMPILED in name}
-    outer = {name: value for name, value in entries.items() if name not in inner}
-    return outer | {".".join(part for part in name.split(".") if part != _COMPILED): inner[name] for name in inner}
+    inner = {name: value for name, value in contents.entries.items() if _COMPILED in name}
+    outer = {name: value for name, value in contents.entries.items() if name not in inner}
+    unwrapped = {".".join(part for part in name.split(".") if part != _COMPILED): inner[name] for name in inner}
+    return contents._replace(entries=outer | unwrapped)
 
 
 def _foreign(contents: Contents) -> InputError:
-    expected = " or a ".join(each.name for each in ARCHITECTURES.values())
+    expected = " or a ".join(each.name for each in LOADERS)
     remedy = "run it with its own code" if foreign.other_vocoder(contents) else "give the vocoder's checkpoint"
     return InputError(f"this is {foreign.describe(contents)}, expected a {expected}; {remedy}")
 
@@ -112,13 +153,13 @@ def _completed_from_bundle(model: Model[Spec], folder: Path) -> Model[Spec]:
 def spec_of(bundle: Bundle) -> Spec:
     """The sizes that a bundle's manifest records, once they have been checked."""
     manifest = bundle.manifest
-    if manifest.format not in ARCHITECTURES:
+    if manifest.format not in FORMATS:
         raise InputError(
             f"{bundle.root} is a bundle of the format {manifest.format!r}, expected "
-            f"{' or '.join(map(repr, ARCHITECTURES))}. A later release of trtwave may read it."
+            f"{' or '.join(map(repr, FORMATS))}. A later release of trtwave may read it."
         )
     try:
-        spec = msgspec.convert(manifest.spec, ARCHITECTURES[manifest.format].spec)
+        spec = msgspec.convert(manifest.spec, FORMATS[manifest.format].spec)
     except msgspec.ValidationError as error:
         raise damaged_manifest(bundle.root, error) from error
     if manifest.mel and (manifest.mel.bands, manifest.mel.hop) != (spec.bands, spec.hop):

@@ -17,7 +17,7 @@ from trtwave.errors import BuildError
 from trtwave.models.interface import Spec
 from trtwave.models.native.kernels import Library
 from trtwave.models.native.launcher import ABI_VERSION
-from trtwave.models.registry import architecture_of
+from trtwave.models.registry import format_for
 from trtwave.tuning.record import Record
 
 
@@ -67,7 +67,7 @@ def build(job: Job, artifacts: Artifacts, folder: Path, progress: Progress) -> T
 
 
 def _kind(job: Job) -> type[Library[Spec]]:
-    return architecture_of(job.model.spec).library
+    return format_for(job.model.spec).library
 
 
 def _footprint(library: Library[Spec], job: Job) -> Footprint:

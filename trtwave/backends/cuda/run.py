@@ -20,7 +20,7 @@ from trtwave.errors import EngineError, TrtwaveWarning
 from trtwave.models.interface import Spec
 from trtwave.models.native.kernels import Kernels, Library
 from trtwave.models.native.launcher import ABI_VERSION, GROWTH_ROWS, OutOfMemoryError
-from trtwave.models.registry import architecture_of, spec_of
+from trtwave.models.registry import format_for, spec_of
 from trtwave.models.segment import Outcome, Segment
 
 LIBRARY = "libtrtwave.so"
@@ -114,7 +114,7 @@ def unsupported(engine: Engine, gpu: Gpu) -> str | None:
 
 def open_library(bundle: Bundle, engine: Engine) -> Library[Spec]:
     spec = spec_of(bundle)
-    kind = architecture_of(spec).library
+    kind = format_for(spec).library
     return kind(bundle.path(engine, LIBRARY), spec, Denoiser(bundle.bias, bundle.manifest.mel))
 
 

@@ -32,7 +32,7 @@ from trtwave.core.progress import Progress
 from trtwave.core.toolchain import find_toolchain
 from trtwave.errors import BuildError, TrtwaveWarning
 from trtwave.models.native.launcher import ABI_VERSION
-from trtwave.models.registry import architecture_of
+from trtwave.models.registry import format_for
 
 _AMPERE = 80
 
@@ -99,7 +99,7 @@ def _build_standard(job: Job, artifacts: Artifacts, request: Request, options: O
             warnings.warn(message, TrtwaveWarning, stacklevel=2)
     else:
         headers = find_headers(options.tensorrt_include, _version()[0])
-        kernels = architecture_of(job.model.spec).library
+        kernels = format_for(job.model.spec).library
         assert kernels is not None, "a model with a plugin has kernels"
         library = compile_plugin(kernels.sources(), headers, job.arch, progress)
         native, plugin = library.native(ABI_VERSION), str(shutil.copy(library.path, folder.absolute() / PLUGIN))

@@ -12,7 +12,7 @@ from trtwave.backends.tensorrt.library import PLUGIN, cuda_major
 from trtwave.backends.tensorrt.records import LOG
 from trtwave.bundle.manifest import Traits
 from trtwave.errors import EngineError
-from trtwave.models.registry import architecture_of
+from trtwave.models.registry import format_for
 
 
 def with_needs(traits: Traits, job: Job, folder: Path) -> Traits:
@@ -22,7 +22,7 @@ def with_needs(traits: Traits, job: Job, folder: Path) -> Traits:
     weights, activations = _logged_memory(folder)
     if activations is None:
         return traits
-    if traits.plugin and (kind := architecture_of(job.model.spec).library):
+    if traits.plugin and (kind := format_for(job.model.spec).library):
         with suppress(EngineError):  # The plugin holds its weights outside TensorRT's count.
             weights += kind(folder.absolute() / PLUGIN, job.model.spec).bytes_needed(kind.VARIANTS[0], 1)
     footprint = Footprint(job.profile, weights, weights + activations)

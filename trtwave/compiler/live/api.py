@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from trtwave.bundle.shapes import Profile
-from trtwave.compiler.api import check_type, hints_of, request_of
 from trtwave.compiler.live.session import Session
 from trtwave.compiler.live.stand_in import install
+from trtwave.compiler.request import check_type, hints_of, request_of
 from trtwave.core.gpu import find_device
 from trtwave.core.precision import Precision
 from trtwave.core.progress import SILENT, Progress

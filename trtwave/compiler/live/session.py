@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import Case
-from trtwave.compiler.build_plan import Request
 from trtwave.compiler.cached import cached_build
 from trtwave.compiler.live.judge import isolated, judge
 from trtwave.compiler.live.stand_in import bind
 from trtwave.compiler.live.watch import Watch
+from trtwave.compiler.request import Request
 from trtwave.core.gpu import Gpu, find_device
 from trtwave.core.progress import Progress
 from trtwave.errors import EngineError, TrtwaveError, TrtwaveWarning

@@ -10,15 +10,15 @@ from torch import nn
 from trtwave.errors import InputError
 from trtwave.models.interface import Spec
 from trtwave.models.live import Binding, Run
-from trtwave.models.registry import architecture_of
+from trtwave.models.registry import loader_of
 
 
 def bind(module: nn.Module, spec: Spec) -> Binding:
     """Raises an `InputError` if the module has no inference method that trtwave knows."""
-    architecture = architecture_of(spec)
-    if architecture.live is None:
-        raise InputError(f"A {architecture.name} module cannot be run. Give its `state_dict()` to `trtwave.build`.")
-    binding: Binding = importlib.import_module(architecture.live).bind(module, spec)
+    loader = loader_of(module)
+    if loader is None or loader.live is None:
+        raise InputError(f"A {type(module).__name__} cannot be run. Give its `state_dict()` to `trtwave.build`.")
+    binding: Binding = importlib.import_module(loader.live).bind(module, spec)
     return binding
 
 

@@ -3,79 +3,18 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 from trtwave.backends.interface import Job
-from trtwave.backends.registry import BACKENDS, all_options, building, check_backend, check_options
+from trtwave.backends.registry import BACKENDS, all_options, building
 from trtwave.bundle.manifest import ONNX_BACKEND
-from trtwave.bundle.shapes import Profile, Shape
-from trtwave.core import limits
-from trtwave.core.arch import arch_name, parse_arch
-from trtwave.core.gpu import gpu_with_arch, gpus
-from trtwave.core.precision import Precision
+from trtwave.bundle.shapes import Profile
+from trtwave.compiler.request import Request
+from trtwave.core.arch import arch_name
+from trtwave.core.gpu import gpu_with_arch
 from trtwave.core.progress import Progress
-from trtwave.errors import BuildError, InputError, TrtwaveWarning
+from trtwave.errors import BuildError, TrtwaveWarning
 from trtwave.models.interface import Model, Spec
-from trtwave.verify.verifier import check_min_snr
-
-_MEL_SETTINGS: dict[str, Any] = {
-    "sample_rate": int,
-    "n_fft": int,
-    "window": int,
-    "fmin": int | float,
-    "fmax": int | float,
-    "style": str,
-}
-"""The fields of `MelSettings` that the weights do not fix."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What the user asked for. Shapes, mel settings and a threshold that are left out stay as the bundle has them."""
-
-    arch: Sequence[str] = ()
-    backends: Sequence[str] = ()
-    precision: Precision = "fp16"
-    opt_shape: Shape | None = None
-    max_shape: Shape | None = None
-    mel: Mapping[str, Any] = field(default_factory=dict)
-    """Fields of `MelSettings` to override."""
-    min_snr: float | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
-    demo: bool = False
-    """No checkpoint was named, so the model is the demo voice, which must not replace one of the user's."""
-
-    def __post_init__(self) -> None:
-        if self.precision not in get_args(Precision):
-            raise InputError(f"The precision is {self.precision!r}, expected fp16 or fp32.")
-        for backend in self.backends:
-            check_backend(backend)
-        for name, value in self.mel.items():
-            if not isinstance(value, _MEL_SETTINGS.get(name, ())):
-                raise InputError(
-                    f"The mel setting {name}={value!r} cannot be used. Give sample_rate, n_fft or window as an "
-                    "integer, fmin or fmax in Hz, or style by its name."
-                )
-        check_min_snr(self.min_snr)
-        check_options(self.options)
-        self.targets()
-        self.profile(Profile())
-
-    def targets(self) -> list[int]:
-        """The architectures asked for, else that of this machine's first GPU."""
-        if not self.arch:
-            return [gpu.arch for gpu in gpus()[:1]]
-        return list(dict.fromkeys(parse_arch(arch) for arch in self.arch if arch.lower() != "cpu"))
-
-    def profile(self, base: Profile) -> Profile:
-        """`base` with the shapes asked for. One that is left out gives way to the other."""
-        maximum = self.max_shape or Shape(*map(max, base.max, self.opt_shape or base.opt))
-        limits.check(
-            f"The shape {maximum}", maximum.batch * maximum.frames, limits.MEL_FRAMES, "frames",
-            "Longer input is split, so a smaller shape serves it too.",
-        )  # fmt: skip
-        return Profile(opt=self.opt_shape or Shape(*map(min, base.opt, maximum)), max=maximum)
 
 
 def plan(model: Model[Spec], request: Request, profile: Profile, progress: Progress) -> list[Job]:

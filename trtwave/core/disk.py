@@ -32,14 +32,14 @@ def reporting_a_full_disk(out: Path) -> Iterator[None]:
             raise
         # A copy that fails names its source first.
         path = Path(getattr(error, "filename2", None) or getattr(error, "filename", None) or out).absolute()
-        if path.is_relative_to(out.absolute()):
-            place, other = out, "another folder with -o"
-        elif path.is_relative_to(cache_folder()):
+        if path.is_relative_to(cache_folder()):
             place, other = cache_folder(), "another cache folder in TRTWAVE_CACHE"
+        elif path.is_relative_to(out.absolute()):
+            place, other = out, "another folder with -o"
         else:
             place, other = path, "another temporary folder in TMPDIR"
         failure = NoRoomError(
-            f"There is no room to write in {place} ({os.strerror(number)}), so the build stopped. "
+            f"There is no room to write in {place} ({os.strerror(number)}), so nothing was written. "
             f"Free some space, or name {other}."
         )
         failure.errno = number
