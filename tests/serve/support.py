@@ -30,6 +30,13 @@ class Server:
     def client(self):
         return tritonclient.grpc.InferenceServerClient(self.grpc)
 
+    def ports(self):
+        return [int(each.split(":")[1]) for each in (self.http, self.grpc, self.metrics)]
+
+    def shared_memory(self):
+        (scratch,) = self.log.parent.glob("tmp/trtwave-*")
+        return list(Path("/dev/shm").glob(f"{scratch.name}*"))
+
     def metric(self, name, **labels):
         page = build_opener(ProxyHandler({})).open(f"http://{self.metrics}/metrics", timeout=PATIENCE).read().decode()
         lines = [line for line in page.splitlines() if line.startswith(name + "{")]
@@ -70,6 +77,14 @@ def serving(bundle, folder, **variables):
         assert "Ready" in printed, server.log.read_text()
         server.http, server.grpc, server.metrics = re.findall(r"127\.0\.0\.1:\d+", printed)
         yield server
+
+
+def in_place_of_the_commands(folder, triton, repository, *flags):
+    """Variables under which the command's Triton serves this repository, which takes the place of its first flag."""
+    own, _ = triton
+    program = f"{own.triton}/bin/tritonserver --backend-directory={own.triton}/backends"
+    script = f'shift; PATH={own.root}/bin:$PATH exec {program} --model-repository={repository} "$@" {" ".join(flags)}'
+    return on_path(folder, script)
 
 
 def on_path(folder, script):

@@ -284,3 +284,52 @@ def test_every_model_resamples_and_encodes(client, vocoder, mel, encoding, outpu
         audio = np.concatenate(pieces, axis=1)
         assert (audio.dtype, audio.shape) == (expected.dtype, expected.shape)
         assert snr(expected.astype(float), audio.astype(float)) > 45
+
+
+def test_two_clients_with_one_sequence_id_both_get_an_error_and_no_audio(server, client, mel):
+    def send(sender, **place):
+        return sender.infer("vocoder_live", tensors(mel(60)), sequence_id=21, **place)
+
+    send(client, sequence_start=True)
+    with server.client() as other:
+        # The second client tries again before the first has heard, and must not get the first's next chunk.
+        for sender, start in [(other, True), (other, True), (client, False), (other, False)]:
+            with pytest.raises(InferenceServerException, match="has ended for both clients"):
+                send(sender, sequence_start=start)
+
+
+def test_a_request_for_the_wrong_output_is_an_error(client, mel):
+    def ask(model, output, place=(), **options):
+        outputs = [tritonclient.grpc.InferRequestedOutput(output)]
+        return client.infer(model, tensors(mel(60), **options), outputs=outputs, **dict(place)).as_numpy(output)
+
+    with pytest.raises(InferenceServerException, match="int16 audio is in the output audio_int16"):
+        ask("vocoder", "audio", encoding="int16")
+    with pytest.raises(InferenceServerException, match="asks for audio_g711, and float32 audio is in"):
+        list(open_stream(client, tensors(mel(9)), outputs=[tritonclient.grpc.InferRequestedOutput("audio_g711")]))
+    ask("vocoder_live", "audio_g711", {"sequence_id": 22, "sequence_start": True}, encoding="alaw")
+    assert ask("vocoder_live", "audio_g711", {"sequence_id": 22}).shape == (1, 60 * 256)
+    with pytest.raises(InferenceServerException, match="alaw audio is in the output audio_g711"):
+        ask("vocoder_live", "audio", {"sequence_id": 22})
+
+
+def test_only_the_servers_user_can_read_its_shared_memory(server):
+    assert [region.stat().st_mode & 0o777 for region in server.shared_memory()] == [0o600] * 3
+
+
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_the_apis_that_no_client_needs_are_closed(server, protocol):
+    with getattr(tritonclient, protocol).InferenceServerClient(getattr(server, protocol)) as client:
+        for ask in client.get_system_shared_memory_status, client.get_log_settings, client.get_trace_settings:
+            with pytest.raises(InferenceServerException, match="restricted"):
+                ask()
+
+
+def test_the_memory_of_a_huge_request_is_given_back(server, client):
+    def held():
+        return sum(region.stat().st_blocks for region in server.shared_memory()) * 512
+
+    before, huge = held(), np.zeros((5, 10**6), np.float32)
+    with pytest.raises(InferenceServerException, match="1,000,000 frames"):
+        client.infer("vocoder", tensors(huge))
+    assert held() - before < huge.nbytes / 20

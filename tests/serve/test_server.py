@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tritonclient.utils import InferenceServerException
 
 from tests.bundle.doubles import A10, Machine
 from tests.serve.support import (
@@ -17,6 +18,7 @@ from tests.serve.support import (
     alive,
     children,
     eventually,
+    in_place_of_the_commands,
     on_path,
     open_stream,
     send_all,
@@ -30,6 +32,7 @@ from tools import serve_load
 from trtwave.cli.main import main
 from trtwave.core.files import remove
 from trtwave.models.registry import spec_of
+from trtwave.serve.address import Address
 from trtwave.serve.process import status_after, supervised
 
 
@@ -69,6 +72,7 @@ def test_a_crash_is_an_error_and_leaves_nothing(bundle, triton, tmp_path, member
     with serving(bundle.root, tmp_path, **triton[1]) as server:
         processes, (scratch,) = server.processes(), tmp_path.glob("tmp/trtwave-*")
         os.kill(processes[member], signal.SIGKILL)
+        eventually(lambda: not Address("127.0.0.1", *server.ports()).is_ready())
         assert server.process.wait(PATIENCE) == 1
     assert f"error: {words}" in server.log.read_text()
     eventually(lambda: not any(map(alive, processes)))
@@ -107,21 +111,36 @@ def test_a_damaged_bundle_is_an_error(bundle, triton, tmp_path):
 
 
 def test_a_tritonserver_on_path_serves_a_moved_export(bundle, vocoder, triton, tmp_path):
-    own, _ = triton
     source = shutil.copytree(bundle.root, tmp_path / "source")
     assert main(["serve", str(source), "--export", str(tmp_path / "exported")]) == 0
     shutil.rmtree(source)
     moved = (tmp_path / "exported").rename(tmp_path / "moved")
     (moved / "vocoder").rename(moved / "alice")
     shutil.rmtree(moved / "vocoder_stream")
-    # The script puts the export in the place of the first argument, the command's own repository.
-    triton_server = f"{own.triton}/bin/tritonserver --backend-directory={own.triton}/backends"
-    script = f'shift; PATH={own.root}/bin:$PATH exec {triton_server} --model-repository={moved} "$@"'
-    variables = on_path(tmp_path, script) | {"TRTWAVE_CACHE": str(tmp_path / "cache")}
+    variables = in_place_of_the_commands(tmp_path, triton, moved) | {"TRTWAVE_CACHE": str(tmp_path / "cache")}
     mel, _ = random_inputs(vocoder.spec, 20)
     with serving(bundle.root, tmp_path, **variables) as server, server.client() as client:
         assert snr(vocoder(mel, seed=1)[None], client.infer("alice", tensors(mel, seed=1)).as_numpy("audio")) > 100
     assert not (tmp_path / "cache/triton").exists()
+
+
+def test_a_model_can_be_reloaded(bundle, vocoder, triton, tmp_path):
+    assert main(["serve", str(bundle.root), "--export", str(tmp_path / "models")]) == 0
+    flags = "--model-control-mode=explicit", "--load-model=vocoder"
+    variables = in_place_of_the_commands(tmp_path, triton, tmp_path / "models", *flags)
+    mel, _ = random_inputs(vocoder.spec, 20)
+    with serving(bundle.root, tmp_path, **variables) as server, server.client() as client:
+        for _ in range(2):
+            _, old = server.processes()
+            (tmp_path / "models/vocoder/1/model.py").touch()
+            client.load_model("vocoder")
+            eventually(lambda old=old: not alive(old))
+            with pytest.raises(InferenceServerException, match="sigma is -1"):
+                client.infer("vocoder", tensors(mel, sigma=-1))
+            eventually(lambda: server.metric("trtwave_errors_total", code="INVALID_ARG") == 1)
+            assert (
+                snr(vocoder(mel, seed=1)[None], client.infer("vocoder", tensors(mel, seed=1)).as_numpy("audio")) > 100
+            )
 
 
 @pytest.mark.skipif(np.__version__ < "2", reason="needs NumPy 2")

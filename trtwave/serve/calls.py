@@ -5,6 +5,7 @@ batcher when an instance becomes free, so a queued request waits for the next ar
 """
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -14,6 +15,7 @@ import triton_python_backend_utils as triton
 
 from trtwave.errors import BusyError, InputError
 from trtwave.serve.config import OUTPUTS
+from trtwave.serve.host import release_pages
 from trtwave.serve.work import Audio, Place, Request
 
 _CODES = {InputError: "INVALID_ARG", BusyError: "UNAVAILABLE", CancelledError: "CANCELLED", Exception: "INTERNAL"}
@@ -50,7 +52,8 @@ class Calls:
         """`refused` hears, in the event loop and in turn, of each request that does not get as far as `answer`."""
         self._limit, self._answer, self._refused = limit, answer, refused
         self._count, self._lock, self._outbox = 0, threading.Lock(), ThreadPoolExecutor(_SENDERS)
-        family, labels = triton.MetricFamily, {"model": model, "device": device}
+        # During a reload two processes serve one model. With equal labels, the old would free the new one's metrics.
+        family, labels = triton.MetricFamily, {"model": model, "device": device, "process": str(os.getpid())}
         self._families = pending, errors = (
             family("trtwave_pending_requests", "Requests that wait or run", family.GAUGE),
             family("trtwave_errors_total", "Requests that were answered with an error", family.COUNTER),
@@ -76,8 +79,10 @@ class Calls:
             try:
                 if self._count >= self._limit:
                     raise BusyError(f"The queue is full, with {self._limit} requests. Try again later.")
-                request = Request.read(place, **{tensor.name(): tensor.as_numpy() for tensor in each.inputs()})
+                tensors = {tensor.name(): tensor.as_numpy() for tensor in each.inputs()}
+                request = Request.read(place, outputs=each.requested_output_names(), **tensors)
             except Exception as error:
+                release_pages(triton.get_input_tensor_by_name(each, "mel"))
                 self._loop.call_soon_threadsafe(self._start, self._refuse(place))
                 self._send_last(sender, error)
             else:

@@ -17,6 +17,8 @@ BUNDLE = "bundle"
 
 OUTPUTS = {"float32": ("audio", "FP32"), "int16": ("audio_int16", "INT16"), "uint8": ("audio_g711", "UINT8")}
 """The tensor that holds audio of each NumPy type, and Triton's name of that type. A response has one of them."""
+OUTPUT_OF = {"float32": "audio", "int16": "audio_int16", "mulaw": "audio_g711", "alaw": "audio_g711"}
+"""The same by encoding."""
 
 BATCH = 32
 

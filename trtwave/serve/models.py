@@ -20,6 +20,7 @@ from trtwave.errors import EngineError, TrtwaveWarning
 from trtwave.runtime.load import load
 from trtwave.serve.calls import Call, Calls
 from trtwave.serve.config import BUNDLE, SEQUENCES
+from trtwave.serve.host import Watchdog, protect_shared_memory
 from trtwave.serve.work import Audio, Place, Sequences, vocode_stream, vocode_whole
 
 _STALE_SECONDS = 0.25
@@ -30,6 +31,7 @@ class _Model:
     limit = limits.SERVED_REQUESTS
 
     def initialize(self, args: dict[str, str]) -> None:
+        protect_shared_memory()
         _check_numpy()
         # By default Python remembers each warning's text, and a doubtful mel's has its range in it.
         warnings.simplefilter("always", TrtwaveWarning)
@@ -37,11 +39,13 @@ class _Model:
         device = args["model_instance_device_id"] if args["model_instance_kind"] == "GPU" else "cpu"
         self.vocoder = load(Path(args["model_repository"], args["model_version"], BUNDLE), device=device)
         self.calls = Calls(args["model_name"], device, self.limit, self.answer, self.refused)
+        self.watchdog = Watchdog()
 
     def execute(self, requests: list[Any]) -> None:
         self.calls.admit(requests)
 
     def finalize(self) -> None:
+        self.watchdog.close()
         self.calls.close()
         self.vocoder.close()
 
@@ -87,7 +91,7 @@ class Live(_Model):
         return await self.sequences.answer(call.request)
 
     def refused(self, place: Place) -> None:
-        self.sequences.abandon(place.sequence)
+        self.sequences.abandon(place)
 
 
 def _check_numpy() -> None:

@@ -55,13 +55,3 @@ def status_after(process: subprocess.Popen[bytes], seconds: float) -> int | None
             return None
         time.sleep(_POLL_SECONDS)
     return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
-
-
-def living(leader: int, program: str) -> set[int]:
-    """The processes in a supervised command's group that run this program and have not ended."""
-    found = set()
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # One that has ended has no executable.
-            if os.getpgid(int(folder.name)) == leader and (folder / "exe").readlink().name.startswith(program):
-                found.add(int(folder.name))
-    return found

@@ -1,6 +1,7 @@
 """Runs a real Triton on a bundle."""
 
 import os
+import secrets
 import shlex
 import shutil
 import subprocess
@@ -20,7 +21,7 @@ from trtwave.errors import EngineError, InputError
 from trtwave.runtime import selection
 from trtwave.serve import environment
 from trtwave.serve.address import Address
-from trtwave.serve.process import living, status_after, supervised
+from trtwave.serve.process import status_after, supervised
 from trtwave.serve.repository import link_repository
 
 _DRAIN_SECONDS = 10
@@ -30,12 +31,10 @@ _DRAIN_SECONDS = 10
 class Server:
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
-        self._models: set[int] = set()
 
     def await_ready(self, address: Address) -> None:
         while not address.is_ready():
             self._check(0.1)
-        self._models = living(self._process.pid, environment.STUB)
 
     def watch(self) -> NoReturn:
         """Waits for as long as the server works."""
@@ -46,9 +45,6 @@ class Server:
         if (status := status_after(self._process, seconds)) is not None:
             ending = f"was killed by signal {-status}" if status < 0 else f"stopped with status {status}"
             raise EngineError(f"Triton {ending}. Its own messages, if any, are above.")
-        # Triton would go on reporting that it is ready, and fail every request.
-        if not self._models <= living(self._process.pid, environment.STUB):
-            raise EngineError("A model's process has died, so Triton was stopped. Check the machine's free memory.")
 
 
 @contextmanager
@@ -66,6 +62,8 @@ def running(bundle: Bundle, address: Address, progress: Progress = SILENT) -> It
             f"--model-repository={scratch / 'models'}",
             *address.flags(),
             "--disable-auto-complete-config",
+            *_closed_apis(),
+            "--grpc-infer-allocation-pool-size=0",  # A pooled request keeps the memory of the largest that it has held.
             "--log-info=false",
             f"--exit-timeout-secs={_DRAIN_SECONDS}",
             f"--backend-config=python,shm-region-prefix-name={scratch.name}",
@@ -109,6 +107,15 @@ def _launcher(gpu_engines: list[Engine], scratch: Path, progress: Progress) -> t
         programs = own.root / "bin"
     path = os.pathsep.join([str(programs), *os.get_exec_path()])
     return command, {**os.environ, "PATH": path, "TRTWAVE_CACHE": str(cache_folder())}
+
+
+def _closed_apis() -> list[str]:
+    """Flags that close the APIs with which a client could map the machine's shared memory, or write logs and traces.
+
+    Triton can only ask for a header. No header can hold a line break, so reading this one in `ps` is of no use.
+    """
+    rule = f"shared-memory,logging,trace:closed={secrets.token_hex(8)}\n."
+    return [f"--http-restricted-api={rule}", f"--grpc-restricted-protocol={rule}"]
 
 
 def _remove_shared_memory(prefix: str) -> None:

@@ -1,7 +1,7 @@
 """What the served models do with requests. Nothing here knows of Triton."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +13,7 @@ from trtwave.errors import BusyError, InputError
 from trtwave.runtime.live import LiveStream, audio_in_pieces
 from trtwave.runtime.streaming import growing_sizes
 from trtwave.runtime.vocoder import Vocoder
-from trtwave.serve.config import IDLE_SECONDS, LIVE, SEQUENCES
+from trtwave.serve.config import IDLE_SECONDS, LIVE, OUTPUT_OF, SEQUENCES
 
 Audio = NDArray[Any]
 """[rows, samples], in the encoding that was asked for."""
@@ -40,9 +40,12 @@ class Request:
     options: dict[str, Any]
     """Those that the client gave, as the vocoder's keywords. The vocoder checks their values."""
     place: Place
+    outputs: Collection[str] = ()
 
     @classmethod
-    def read(cls, place: Place, mel: NDArray[np.float32], **tensors: NDArray[Any]) -> Self:
+    def read(
+        cls, place: Place, mel: NDArray[np.float32], outputs: Collection[str] = (), **tensors: NDArray[Any]
+    ) -> Self:
         """Takes a request's tensors, whose names, types and shapes Triton has checked."""
         rows, _, frames = mel.shape
         limits.check("The request", rows * frames, limits.SERVED_FRAMES, "frames", "Send a sentence at a time.")
@@ -52,10 +55,20 @@ class Request:
                 raise InputError(f"{name} differs between the rows of a request. Give them all the same.")
             options[name] = value.decode(errors="replace") if isinstance(value := values.pop(), bytes) else value
         limits.check("sample_rate", options.get("sample_rate", 0), _MAXIMUM_RATE, "Hz", "Resample in the client.")
-        return cls(mel, options, place)
+        return cls(mel, options, place, outputs)
+
+    def check_output(self, encoding: str | None) -> None:
+        """Triton would answer a request for another output than its encoding's with success, and no audio."""
+        output = OUTPUT_OF.get(encoding := encoding or "float32")
+        if output and self.outputs and output not in self.outputs:
+            raise InputError(
+                f"The request asks for {' and '.join(sorted(self.outputs))}, and {encoding} audio is in the output "
+                f"{output}. Ask for that, or give another encoding."
+            )
 
     def check_whole(self) -> None:
         """Raises unless it holds a whole utterance."""
+        self.check_output(self.options.get("encoding"))
         if self.place.sequence and not (self.place.start and self.place.end):
             raise InputError(
                 "The request is part of a sequence, and this model would vocode each part as an utterance of its "
@@ -92,6 +105,8 @@ class Sequences:
     def __init__(self, vocoder: Vocoder) -> None:
         self._vocoder = vocoder
         self._open: dict[int | str, _Sequence] = {}
+        self._contested: dict[int | str, asyncio.TimerHandle] = {}
+        """The ids that two clients have used at once, until the chunks of both have stopped."""
 
     def __len__(self) -> int:
         return len(self._open)
@@ -99,6 +114,8 @@ class Sequences:
     async def answer(self, request: Request) -> Audio:
         """The audio that is ready after this chunk. Chunks must be started in order, and need not be awaited so."""
         name, start, end = request.place
+        if name in self._contested or (start and name in self._open):
+            raise self._contest(name, start)
         sequence = self._start(request) if start or not name else self._open.get(name)  # A warm-up has no id.
         if sequence is None:
             raise InputError(
@@ -107,24 +124,40 @@ class Sequences:
         try:
             if changed := [key for key, value in request.options.items() if sequence.options.get(key) != value]:
                 raise InputError(f"{changed[0]} changes within a sequence. Give it with the first chunk.")
+            request.check_output(sequence.options.get("encoding"))
             self._renew(name, sequence)
+            if last := end or not name:
+                self._drop(name, sequence)  # Its id is free, though its last chunks are still to be answered.
             audio: Audio = await sequence.live.apush(request.mel)
-            if end or not name:
+            if last:
                 audio = np.concatenate([audio, await sequence.live.afinish()], -1)
-                self._drop(name, sequence)
         except BaseException:  # The chunks that follow would make audio with a hole in it.
             self._drop(name, sequence)
             raise
         return audio if audio.ndim == 2 else audio[None]
 
-    def abandon(self, name: int | str) -> None:
+    def abandon(self, place: Place) -> None:
         """Ends a sequence of which a chunk was refused before it came here."""
+        if sequence := self._open.get(place.sequence):
+            if place.start:
+                self._contest(place.sequence, place.start)
+            self._drop(place.sequence, sequence)
+
+    def _contest(self, name: int | str, start: bool) -> InputError:
+        """Ends a sequence that two clients use. Their chunks look alike, so neither may have the id for a while."""
         if sequence := self._open.get(name):
             self._drop(name, sequence)
+        if not (start and name in self._contested):  # A client that only tries to start again does not prolong it.
+            if timer := self._contested.get(name):
+                timer.cancel()
+            self._contested[name] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._contested.pop, name)
+        return InputError(
+            f"Sequence {name!r} was started again while it was open, so it has ended for both clients. "
+            "Start again, with a sequence_id that no other utterance has, such as a UUID."
+        )
 
     def _start(self, request: Request) -> _Sequence:
         name = request.place.sequence
-        self._open.pop(name, None)  # A sequence of that id may still be answering its last chunks.
         if len(self._open) >= SEQUENCES:
             raise BusyError(f"The model is full, with {SEQUENCES:,} sequences. Try again later.")
         self._open[name] = _Sequence(self._vocoder.open_stream(**request.options), request.options)
