@@ -24,6 +24,10 @@ class Gpu:
     def __str__(self) -> str:
         return f"{self.name} ({arch_name(self.arch)})"
 
+    def runs_machine_code(self, arch: int) -> bool:
+        """Machine code runs on its own architecture, and on later ones of the same major version."""
+        return self.arch // 10 == arch // 10 and self.arch >= arch
+
 
 def cuda_version(version: int) -> str:
     """Spells the driver's 12090 as `12.9`."""

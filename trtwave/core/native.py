@@ -16,6 +16,10 @@ class Native(msgspec.Struct, frozen=True, kw_only=True):
     """The minimum, in the units of `Gpu.driver`."""
     abi: int
     """The version of the launcher's C interface."""
+    arch: int | None = None
+    """The architecture that it was compiled for. Release 0.1 recorded neither this nor `ptx_driver`."""
+    ptx_driver: int | None = None
+    """The minimum driver on a GPU that cannot run its machine code: PTX needs a driver as new as its compiler."""
 
     def unsupported(self, gpu: Gpu, abi: int | None) -> str | None:
         """Why this machine cannot open the code, or None. `abi` is the version that the caller speaks, if it does."""
@@ -25,12 +29,15 @@ class Native(msgspec.Struct, frozen=True, kw_only=True):
         if glibc is None or glibc < self.glibc:
             found = "none" if glibc is None else f"{glibc[0]}.{glibc[1]}"
             return f"it needs glibc {self.glibc[0]}.{self.glibc[1]} and this machine has {found}"
-        if gpu.driver < self.driver:
-            needed, found = cuda_version(self.driver), cuda_version(gpu.driver)
-            return f"it needs a driver for CUDA {needed} and this one is for {found}"
+        if gpu.driver < (needed := self._minimum_driver(gpu)):
+            return f"it needs a driver for CUDA {cuda_version(needed)} and this one is for {cuda_version(gpu.driver)}"
         if abi is not None and abi != self.abi:
             return f"its launcher has ABI version {self.abi} and this trtwave speaks version {abi}"
         return None
+
+    def _minimum_driver(self, gpu: Gpu) -> int:
+        from_ptx = self.arch is not None and not gpu.runs_machine_code(self.arch)
+        return (self.ptx_driver or self.driver) if from_ptx else self.driver
 
 
 def host_glibc() -> tuple[int, int] | None:

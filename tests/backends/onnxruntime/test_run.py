@@ -12,12 +12,12 @@ import pytest
 import trtwave
 from tests.bundle.doubles import A10, build_small, start_python
 from tests.support import snr
-from trtwave.audio.denoiser import Denoiser
 from trtwave.backends.onnxruntime import library, run
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.shapes import Shape
 from trtwave.cli.main import main
 from trtwave.core import driver
+from trtwave.core.fatbin import Target
 from trtwave.core.packages import import_onnxruntime
 from trtwave.errors import EngineError, TrtwaveWarning
 from trtwave.models.registry import spec_of
@@ -78,26 +78,55 @@ def test_the_install_that_is_advised_suits_the_driver(providers):
     assert library.why_no_provider(replace(A10, driver=13000)) is None
 
 
-@pytest.mark.parametrize(("precision", "tensor_cores"), [("fp16", 1), ("fp32", 0)])
-def test_a_provider_that_does_not_start_prints_nothing(
-    machine, tiny_bundle, monkeypatch, capsys, precision, tensor_cores
-):
-    asked = []
+@pytest.fixture
+def asked(machine, monkeypatch):
+    """The options that reach a CUDA provider, which then does not start."""
+    asked = {}
 
     def session(model, options, providers, **more):
-        asked.append(providers[0][1])
+        asked.update(providers[0][1])
         return SimpleNamespace(get_providers=lambda: ["CPUExecutionProvider"])
 
-    machine.gpu, bundle = A10, Bundle.open(tiny_bundle)
+    def open_on_gpu(root):
+        machine.gpu, bundle = A10, Bundle.open(root)
+        monkeypatch.setattr(import_onnxruntime(), "InferenceSession", session)
+        with pytest.raises(EngineError, match=r"did not start \(Failed to load libcublas\)\. `pip install"):
+            run.open_executor(bundle, next(each for each in bundle.manifest.engines if not each.arch), A10, None)
+        return asked
+
     monkeypatch.setattr(driver, "PrimaryContext", lambda gpu: SimpleNamespace(current=nullcontext, release=int))
-    monkeypatch.setattr(import_onnxruntime(), "InferenceSession", session)
     monkeypatch.setattr(import_onnxruntime(), "preload_dlls", lambda: print("Failed to load libcublas"), raising=False)
     monkeypatch.setattr(run, "preload", library.preload.__wrapped__)
-    denoiser = Denoiser(bundle.bias, bundle.manifest.mel)
-    with pytest.raises(EngineError, match=r"did not start \(Failed to load libcublas\)\. `pip install"):
-        run.OnnxRuntimeExecutor(tiny_bundle / "model.onnx", spec_of(bundle), denoiser, 0, None, precision)
+    return open_on_gpu
+
+
+def test_a_provider_that_does_not_start_prints_nothing(tiny_bundle, asked, capsys):
+    assert asked(tiny_bundle).items() >= {"use_tf32": 1, "cudnn_conv1d_pad_to_nc1d": 1}.items()
     assert capsys.readouterr().out == ""
-    assert asked[0]["use_tf32"] == tensor_cores
+
+
+def test_an_fp32_model_gets_no_tf32(tiny_model, asked, tmp_path):
+    assert asked(build_small(tiny_model, tmp_path / "fp32", precision="fp32").bundle.root)["use_tf32"] == 0
+
+
+def test_cudnns_graph_is_left_out_of_an_error():
+    error = RuntimeError("OP not supported by CUDNN Frontend with the cudnn frontend json:\n" + '{"a": 1}, ' * 3000)
+    message = str(run._failure("run 1 x 87 frames", error))
+    assert "OP not supported" in message
+    assert len(message) < 700
+
+
+@pytest.mark.parametrize(("arch", "runs"), [(70, False), (75, True), (87, True), (90, True), (100, False)])
+def test_a_provider_with_no_code_for_the_gpu_is_named(providers, monkeypatch, arch, runs):
+    providers.append(library.CUDA)
+    targets = Target(75, False, False), Target(80, False, False), Target(90, False, True)
+    monkeypatch.setattr(library, "_targets", lambda provider: targets)
+    reason = run.unavailable("onnxruntime", replace(A10, arch=arch, driver=13000))
+    assert reason is None if runs else f"no code for NVIDIA A10 (sm_{arch}), only for sm_75, sm_80, sm_90" in reason
+
+
+def test_the_code_in_a_library_is_listed(launcher):
+    assert list(map(str, library._targets(launcher(86).path))) == ["sm_75 and later", "sm_86", "sm_86 and later"]
 
 
 def test_mels_of_many_lengths_reach_the_cuda_provider_in_one_shape(

@@ -117,7 +117,7 @@ def test_a_bad_field_is_logged_and_gives_no_plugin(name, change, message, rtx, l
     changed = {key: value for key, value in (fields | {name: change(fields[name])}).items() if value is not None}
     runtime = runtime_with(rtx, library.path)
     with pytest.raises(EngineError, match=message):
-        require(create(rtx, runtime, changed), "create the plugin")
+        require("create the plugin", create, rtx, runtime, changed)
 
 
 def test_two_bundles_libraries_share_a_process(rtx, library, fields, tmp_path):
@@ -130,7 +130,7 @@ def test_two_bundles_libraries_share_a_process(rtx, library, fields, tmp_path):
     gc.collect()
     assert create(rtx, second, fields) is not None
     with pytest.raises(EngineError, match="`format_version` is missing"):
-        require(create(rtx, second, {"bands": fields["bands"]}), "create the plugin")
+        require("create the plugin", create, rtx, second, {"bands": fields["bands"]})
     assert rtx.get_plugin_registry().get_creator(*IDENTITY) is None
 
 

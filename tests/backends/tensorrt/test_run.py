@@ -2,24 +2,30 @@
 
 import ctypes
 import gc
+import os
+import platform
 import shutil
 import sys
 import weakref
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import trtwave
 import trtwave.core.gpu
 from tests.bundle.doubles import A10, RTX_3090, Machine, build_small, snapshot
-from tests.support import random_model
+from tests.support import random_inputs, random_model
 from trtwave.audio.denoiser import Denoiser
 from trtwave.backends.onnxruntime.run import OnnxRuntimeExecutor
+from trtwave.backends.tensorrt import run
 from trtwave.backends.tensorrt.library import logger, open_plan
 from trtwave.bundle.manifest import Traits
 from trtwave.core import driver
-from trtwave.errors import EngineError
+from trtwave.core.native import Native
+from trtwave.errors import EngineError, TrtwaveError
 from trtwave.models.registry import spec_of
 
 TRAITS = Traits(library="1.0", plugin=True, tuned_on=A10.name, details={"hardware_compatibility_level": "none"})
@@ -31,6 +37,9 @@ class Library:
     __version__ = "1.0"
     ILogger = type("ILogger", (), {"ERROR": 1, "INTERNAL_ERROR": 0})
     TensorIOMode = SimpleNamespace(INPUT="input")
+    ComputeCapability = SimpleNamespace(__members__=["CURRENT", "SM75", "SM86"])
+    DynamicShapesKernelSpecializationStrategy = SimpleNamespace(NONE="none")
+    dynamic_shapes_kernel_specialization_strategy = "lazy"
     tensors = ("mel", "z", "audio")
     num_io_tensors = 3
     device_memory_size_v2 = 1 << 20
@@ -89,6 +98,10 @@ class Library:
             self.logger.log(2, "A warning.")
             self.logger.log(1, "Error Code 2: OutOfMemory")
             return False
+        if self.failing == "launch":
+            self.logger.log(1, "Error Code 1: Cask (launch failed)")
+        if self.failing:
+            return True
         batch, _, frames = self.shapes["mel"]
         assert self.shapes == {"mel": (batch, 5, frames), "z": (batch, 8, 32 * frames)}
         self.onnx.forward(self.pointers, self.pointers["audio"], batch, frames, stream)
@@ -106,6 +119,9 @@ def install(tmp_path, monkeypatch):
             return ctypes.addressof(memory[-1])
         if name == "cuMemGetInfo":
             return 4 << 30, 24 << 30
+        if name == "cuMemsetD32Async":
+            pointer, value, count, _ = arguments
+            ctypes.memmove(pointer, np.full(count, value, np.uint32).tobytes(), 4 * count)
         return name.startswith("cuMemcpy") and ctypes.memmove(*arguments[:3])
 
     def install(backend="tensorrt", traits=TRAITS, gpu=A10):
@@ -183,6 +199,50 @@ def test_an_error_of_another_plan_does_not_stop_this_one(install):
     root, library = install()
     logger(library).log(1, "An error that nobody asked about.")
     trtwave.load(root, "tensorrt").close()
+
+
+@pytest.mark.parametrize(("failing", "message"), [("launch", "Cask"), ("in silence", "(?i)not finite|NaN")])
+def test_a_run_that_fails_and_returns_true_never_gives_the_last_callers_audio(install, failing, message):
+    root, library = install()
+    with trtwave.load(root, "tensorrt") as vocoder:
+        mel = random_inputs(vocoder.spec, 9)[0]
+        expected = vocoder(mel, seed=1)
+        library.failing = failing
+        with pytest.raises(TrtwaveError, match=message):
+            vocoder(mel - 1)
+        library.failing = None
+        logger(library).log(1, "An error between two calls.")
+        assert np.array_equal(vocoder(mel, seed=1), expected)
+
+
+def test_rtx_keeps_to_the_kernels_that_were_verified_and_bounds_its_cache(install, tmp_path):
+    root, library = install("tensorrt-rtx", Traits(library="1.0"))
+    folder = tmp_path / "cache" / "tensorrt-rtx"
+    folder.mkdir(parents=True)
+    for age, name in enumerate(["recent.cache", "old.cache", "older.cache"]):
+        with (folder / name).open("wb") as file:
+            file.truncate(200 << 20)
+        os.utime(folder / name, (0, 1000 - age))
+    trtwave.load(root, "tensorrt-rtx").close()
+    assert library.dynamic_shapes_kernel_specialization_strategy == "none"
+    assert [file.name for file in folder.glob("*.cache")] == ["recent.cache"]
+    assert len(list(folder.glob("*.kernels"))) == 1
+
+
+@pytest.mark.parametrize(("arch", "runs"), [(61, False), (70, False), (100, False), (86, True)])
+def test_rtx_is_said_to_run_only_where_it_has_plans(rtx, arch, runs):
+    assert (run.unavailable("tensorrt-rtx", replace(A10, arch=arch, driver=13000)) is None) == runs
+
+
+@pytest.mark.parametrize(("arch", "driver", "runs"), [(89, 12000, True), (90, 12080, False), (90, 12090, True)])
+def test_an_ampere_plus_plugin_needs_a_driver_that_reads_its_ptx(install, arch, driver, runs):
+    native = Native(cpu=platform.machine(), glibc=(2, 17), driver=12000, abi=1, arch=86, ptx_driver=12090)
+    traits = Traits(library="1.0", plugin=True, portable_from=80, native=native)
+    root, _ = install(traits=traits, gpu=replace(A10, arch=arch, driver=driver))
+    with (
+        nullcontext() if runs else pytest.raises(EngineError, match=r"driver for CUDA 12\.9 and this one is for 12\.8")
+    ):
+        trtwave.load(root, "tensorrt", 0).close()
 
 
 def test_another_gpu_model_needs_a_compatibility_level(install):

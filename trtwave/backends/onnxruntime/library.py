@@ -2,9 +2,12 @@
 
 import importlib
 import io
+import statistics
 from contextlib import redirect_stdout
 from functools import cache
+from pathlib import Path
 
+from trtwave.core.fatbin import Target, fatbins
 from trtwave.core.gpu import Gpu, cuda_version
 from trtwave.core.packages import import_onnxruntime, installed
 
@@ -37,6 +40,12 @@ def why_no_provider(gpu: Gpu) -> str | None:
     if (major := _cuda_major()) and 1000 * major > gpu.driver:
         remedy = f"`pip install '{requirement(gpu)}'` suits it" if gpu.driver >= 12000 else "Upgrade the driver"
         return f"this ONNX Runtime is for CUDA {major}, and the driver is for {cuda_version(gpu.driver)}. {remedy}"
+    provider = Path(import_onnxruntime().__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
+    if (targets := _targets(provider)) and not any(target.runs_on(gpu) for target in targets):
+        return (
+            f"this ONNX Runtime has no code for {gpu}, only for {', '.join(map(str, targets))}. "
+            f"Install a release of {GPU_BUILD} that has, or use another back end"
+        )
     return None
 
 
@@ -49,6 +58,16 @@ def preload() -> str:
     with redirect_stdout(io.StringIO()) as printed:
         getattr(import_onnxruntime(), "preload_dlls", lambda: None)()
     return printed.getvalue().partition("\n")[0]
+
+
+@cache
+def _targets(provider: Path) -> tuple[Target, ...]:
+    """What most of the provider's kernels were compiled for. Without such code it starts, and fails when it runs."""
+    if not provider.is_file():
+        return ()
+    with provider.open("rb") as library:
+        found = [tuple(sorted(target for target, _ in fatbin)) for fatbin in fatbins(library)]
+    return statistics.mode(found) if found else ()
 
 
 def _cuda_major() -> int | None:

@@ -1,6 +1,7 @@
 """Runs a bundle's ONNX model on ONNX Runtime: on its CUDA provider, or on the CPU."""
 
 import os
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,14 @@ from trtwave.bundle.manifest import ONNX, Engine
 from trtwave.core import driver
 from trtwave.core.gpu import Gpu, find_gpu
 from trtwave.core.packages import import_onnxruntime
-from trtwave.core.precision import Precision
 from trtwave.errors import EngineError
 from trtwave.models.interface import Spec
 from trtwave.models.registry import spec_of
 
 RUN_FRAMES = 256
 """The frames that one run takes of a batch of short utterances, and on a GPU of a long one too."""
+_REASON_CHARACTERS = 500
+"""cuDNN's errors end with the whole of its graph as JSON."""
 
 
 def unavailable(backend: str, gpu: Gpu) -> str | None:
@@ -36,9 +38,11 @@ def unsupported(engine: Engine, gpu: Gpu) -> str | None:
 
 
 def open_executor(bundle: Bundle, engine: Engine, gpu: Gpu | None, memory_limit: int | None) -> Executor:
-    denoiser, device = Denoiser(bundle.bias, bundle.manifest.mel), None if gpu is None else gpu.index
-    model = bundle.path(engine, ONNX)
-    return OnnxRuntimeExecutor(model, spec_of(bundle), denoiser, device, memory_limit, engine.precision)
+    # The provider has one switch for tensor cores, which also rounds the operands of fp32 convolutions to TF32. Only
+    # WaveGlow's fp16 model has no such convolution.
+    tensor_cores = engine.precision == "fp16" and bundle.manifest.format == "trtwave-waveglow"
+    model, device = bundle.path(engine, ONNX), None if gpu is None else gpu.index
+    return OnnxRuntimeExecutor(model, spec_of(bundle), bundle.denoiser, device, memory_limit, tensor_cores)
 
 
 class OnnxRuntimeExecutor(DenseExecutor):
@@ -48,10 +52,10 @@ class OnnxRuntimeExecutor(DenseExecutor):
         self,
         model: Path,
         spec: Spec,
-        denoiser: Denoiser,
+        denoiser: Denoiser | None,
         device: int | None,
         memory_limit: int | None = None,
-        precision: Precision = "fp32",
+        tensor_cores: bool = False,
     ) -> None:
         if device is not None:
             preload()
@@ -60,7 +64,7 @@ class OnnxRuntimeExecutor(DenseExecutor):
         super().__init__(spec, denoiser, device)
         try:
             with self.current():
-                self._session = _open_session(model, device, memory_limit, precision)
+                self._session = _open_session(model, device, memory_limit, tensor_cores)
             inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
             check_signature(spec, [each.name for each in inputs], [each.name for each in outputs])
         except EngineError:
@@ -98,7 +102,7 @@ def _rows_per_run(batch: int, frames: int, on_gpu: bool) -> int:
     return max(rows for rows in range(1, max(1, RUN_FRAMES // frames) + 1) if not on_gpu or batch % rows == 0)
 
 
-def _open_session(model: Path, device: int | None, memory_limit: int | None, precision: Precision) -> Any:
+def _open_session(model: Path, device: int | None, memory_limit: int | None, tensor_cores: bool) -> Any:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Errors arrive as exceptions.
@@ -108,7 +112,7 @@ def _open_session(model: Path, device: int | None, memory_limit: int | None, pre
     options.intra_op_num_threads = _threads()
     providers: list[object] = ["CPUExecutionProvider"]
     if device is not None:
-        providers.insert(0, (CUDA, _cuda_options(device, memory_limit, precision)))
+        providers.insert(0, (CUDA, _cuda_options(device, memory_limit, tensor_cores)))
     try:
         session = onnxruntime.InferenceSession(str(model), options, providers, enable_fallback=0)
     except Exception as error:
@@ -123,11 +127,12 @@ def _open_session(model: Path, device: int | None, memory_limit: int | None, pre
     return session
 
 
-def _cuda_options(device: int, memory_limit: int | None, precision: Precision) -> dict[str, object]:
+def _cuda_options(device: int, memory_limit: int | None, tensor_cores: bool) -> dict[str, object]:
     return {
         "device_id": device,
-        # With 0, its convolutions shun tensor cores in every type. TF32 is no more exact than fp16, so fp32 gets 0.
-        "use_tf32": int(precision == "fp16"),
+        "use_tf32": int(tensor_cores),
+        # A signal as [N, C, 1, T], as torch gives it to cuDNN, which has no plan for some layers as [N, C, T, 1].
+        "cudnn_conv1d_pad_to_nc1d": 1,
         "cudnn_conv_algo_search": "HEURISTIC",  # An exhaustive search would be repeated for every new length.
         **({} if memory_limit is None else {"gpu_mem_limit": memory_limit}),
     }
@@ -145,4 +150,5 @@ def _failure(work: str, error: Exception) -> EngineError:
             f"ONNX Runtime ran out of memory, and could not {work}. Free some, or build with fewer frames in "
             "--max-shape."
         )
-    return EngineError(f"ONNX Runtime could not {work}: {error}. Run `trtwave doctor`, or build the bundle again.")
+    reason = textwrap.shorten(str(error), _REASON_CHARACTERS, placeholder=" ...").rstrip(".")
+    return EngineError(f"ONNX Runtime could not {work}: {reason}. Run `trtwave doctor`, or build the bundle again.")

@@ -13,6 +13,7 @@ from trtwave.backends.tensorrt.library import (
     STANDARD,
     distribution,
     import_library,
+    why_no_rtx_plan,
     why_unusable,
 )
 from trtwave.backends.tensorrt.messages import Dims, Request
@@ -39,7 +40,7 @@ _AMPERE = 80
 
 def unsupported(job: Job) -> str | None:
     if job.backend == RTX:
-        return why_unusable(RTX, job.gpu, "polygraphy") or _rtx_unsupported(job.arch)
+        return why_unusable(RTX, job.gpu, "polygraphy") or why_no_rtx_plan(job.arch)
     options = Options.among(job.options)
     if job.gpu is None:
         return (
@@ -134,17 +135,6 @@ def _update_cache(new: Path, cache: Path, options: Options, rejection: str | Non
             shutil.copyfile(new, draft)
     except OSError as error:
         warnings.warn(f"The timing cache {cache} could not be saved: {error.strerror}.", TrtwaveWarning, stacklevel=2)
-
-
-def _rtx_unsupported(arch: int) -> str | None:
-    targets = import_library(RTX).ComputeCapability.__members__
-    archs = sorted(int(name[2:]) for name in targets if name.startswith("SM"))
-    if arch in archs:
-        return None
-    return (
-        f"TensorRT-RTX builds for {', '.join(map(arch_name, archs))}, and not for {arch_name(arch)}. "
-        "The cuda back end serves sm_75 and later"
-    )
 
 
 def _missing_for_plugin(job: Job, options: Options) -> str | None:

@@ -1,20 +1,26 @@
 """Runs a plan of standard TensorRT or of TensorRT-RTX."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from trtwave.audio.denoiser import Denoiser
 from trtwave.backends.dense import DenseExecutor
 from trtwave.backends.memory import Footprint
 from trtwave.backends.signature import check_signature
-from trtwave.backends.tensorrt.library import PLAN, PLUGIN, RTX, import_library, open_plan, require, why_unusable
+from trtwave.backends.tensorrt.library import (
+    PLAN,
+    PLUGIN,
+    RTX,
+    import_library,
+    open_plan,
+    require,
+    why_no_rtx_plan,
+    why_unusable,
+)
+from trtwave.backends.tensorrt.rtx_kernels import RtxKernels
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import AUDIO
 from trtwave.bundle.manifest import Engine
 from trtwave.core import driver
-from trtwave.core.files import atomic, cache_folder
 from trtwave.core.gpu import Gpu
 from trtwave.core.hashes import fingerprint
 from trtwave.errors import EngineError
@@ -24,9 +30,11 @@ COMPATIBILITY = "hardware_compatibility_level"
 EMBEDDED = "plugin_embedded"
 """Its own keys in `Traits.details`."""
 
+_NAN = 0x7FC00000
+
 
 def unavailable(backend: str, gpu: Gpu) -> str | None:
-    return why_unusable(backend, gpu)
+    return why_unusable(backend, gpu) or (why_no_rtx_plan(gpu.arch) if backend == RTX else None)
 
 
 def unsupported(engine: Engine, gpu: Gpu) -> str | None:
@@ -47,9 +55,9 @@ class TensorRTExecutor(DenseExecutor):
     """One execution context, whose memory is taken at the start for the profile's maximum shape."""
 
     def __init__(self, bundle: Bundle, engine: Engine, gpu: Gpu, memory_limit: int | None) -> None:
-        super().__init__(spec_of(bundle), Denoiser(bundle.bias, bundle.manifest.mel), gpu.index)
+        super().__init__(spec_of(bundle), bundle.denoiser, gpu.index)
         self._execution: Any = None  # It keeps its engine alive.
-        self._kernels: _KernelCache | None = None
+        self._kernels: RtxKernels | None = None
         try:
             with self.current():
                 self._open(bundle, engine, gpu, memory_limit)
@@ -58,13 +66,14 @@ class TensorRTExecutor(DenseExecutor):
             raise
 
     def forward(self, inputs: Mapping[str, int], audio: int, batch: int, frames: int, stream: int) -> None:
-        execution = self._execution
-        require(
-            all(execution.set_input_shape(each.name, (batch, *each.shape(frames))) for each in self.spec.inputs)
-            and all(execution.set_tensor_address(name, pointer) for name, pointer in {**inputs, AUDIO: audio}.items())
-            and execution.execute_async_v3(stream),
-            f"run {batch} x {frames} frames",
-        )
+        execution, action = self._execution, f"run {batch} x {frames} frames"
+        for each in self.spec.inputs:
+            require(action, execution.set_input_shape, each.name, (batch, *each.shape(frames)))
+        for name, pointer in {**inputs, AUDIO: audio}.items():
+            require(action, execution.set_tensor_address, name, pointer)
+        # The buffer may hold an earlier caller's audio. What the plan fails to write is now caught as not finite.
+        driver.call("cuMemsetD32Async", audio, _NAN, batch * frames * self.spec.hop, stream)
+        require(action, execution.execute_async_v3, stream)
 
     def close(self) -> None:
         with self.current():
@@ -89,28 +98,8 @@ class TensorRTExecutor(DenseExecutor):
         if reason := reason or footprint.too_large(fixed + driver.memory_free(gpu.index), f"{gpu} can spare"):
             raise EngineError(reason)
         if engine.backend == RTX:
-            name = fingerprint((engine.files[PLAN], gpu.name))
-            self._kernels = _KernelCache(plan, cache_folder(RTX, f"{name}.cache"))
-            execution = plan.create_execution_context(self._kernels.config)
-        else:
-            execution = plan.create_execution_context()
-        self._execution = require(execution, "create an execution context")
+            self._kernels = RtxKernels(trt, plan, fingerprint((engine.files[PLAN], gpu.name)))
+        config = [self._kernels.config] if self._kernels else []
+        self._execution = require("create an execution context", plan.create_execution_context, *config)
         if self._kernels:
             self._kernels.save()  # Now as well, for a process that never closes its vocoder.
-
-
-class _KernelCache:
-    """The kernels that TensorRT-RTX compiles for this GPU. A file that is missing, stale or damaged only costs time."""
-
-    def __init__(self, plan: Any, file: Path) -> None:
-        self.config = require(plan.create_runtime_config(), "configure its runtime")
-        self._cache = require(self.config.create_runtime_cache(), "create a kernel cache")
-        self._file = file
-        with suppress(OSError, EngineError):
-            require(self._cache.deserialize(file.read_bytes()), "read its kernel cache")
-        self.config.set_runtime_cache(self._cache)
-
-    def save(self) -> None:
-        if (data := self._cache.serialize()) is not None:
-            with suppress(OSError), atomic(self._file) as draft:
-                draft.write_bytes(data)
