@@ -235,6 +235,7 @@ def test_rtx_is_said_to_run_only_where_it_has_plans(rtx, arch, runs):
 
 
 @pytest.mark.parametrize(("arch", "driver", "runs"), [(89, 12000, True), (90, 12080, False), (90, 12090, True)])
+@pytest.mark.filterwarnings("ignore:.*would be faster")
 def test_an_ampere_plus_plugin_needs_a_driver_that_reads_its_ptx(install, arch, driver, runs):
     native = Native(cpu=platform.machine(), glibc=(2, 17), driver=12000, abi=1, arch=86, ptx_driver=12090)
     traits = Traits(library="1.0", plugin=True, portable_from=80, native=native)
