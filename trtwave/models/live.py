@@ -1,10 +1,11 @@
 """What `trtwave.compile` asks of a model, about the torch modules in which its users hold it.
 
-`Architecture.live` names a Python module whose `bind(module, spec)` returns a `Binding`.
+`Loader.live` names a Python module with two functions. `find(module)` gives the submodule that holds such a
+model and the name of its inference method, or None. `bind(owner, method, spec)` gives a `Binding`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,8 +15,15 @@ from trtwave.bundle.cases import Case
 from trtwave.errors import InputError
 from trtwave.models.interface import Spec
 
-Run = Callable[..., Tensor]
-"""An engine. It takes a mel [B, bands, T] and the noise by name, and gives float32 audio [B, hop T] beside the mel."""
+Run = Callable[..., Any]
+"""A `Vocoder`."""
+
+Arguments = Mapping[str, Any]
+"""Those of one call by name, the defaults included."""
+
+
+class NeedsGpuError(Exception):
+    """None of a module's own code can run without a GPU."""
 
 
 class Binding(ABC):
@@ -25,17 +33,23 @@ class Binding(ABC):
     """The module that has the method. It may lie inside the one that the user gave."""
     method: str
     """The method's name."""
+    differentiable = True
+    """False if the method detaches its audio."""
+
+    def takes(self, arguments: Arguments) -> bool:
+        """Whether this binding is the one for a call. If it is, `serve` may still refuse the call as a wrong one."""
+        return True
 
     @abstractmethod
-    def serve(self, run: Run, /, *args: Any, **kwargs: Any) -> Any:
-        """Does what the method does, with its arguments, defaults and result, and with `run` for the arithmetic."""
+    def serve(self, run: Run, arguments: Arguments) -> Any:
+        """Gives the method's result, with `run` for the arithmetic."""
 
     @abstractmethod
     def own_case(self, owner: nn.Module, probe: Case) -> Case:
         """Inputs and audio that belong together according to the user's own code.
 
         `owner` is a float32 copy of `self.owner` that may be changed. `probe` holds speech and the reference's audio.
-        An `InputError` refuses the module. Any other exception means that its code cannot run on the copy's device.
+        Any exception but `NeedsGpuError` refuses the module.
         """
 
 

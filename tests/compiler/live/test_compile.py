@@ -1,6 +1,8 @@
 import copy
+import errno
 import inspect
 import io
+import os
 import pickletools
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +11,11 @@ import pytest
 import torch
 
 import trtwave
-from tests.compiler.live.modules import GpuOnly, Hub, NeMoModel
+from tests.compiler.live.modules import GpuOnly, Hub, NeMoModel, stock_gate
 from tests.support import random_inputs, random_model, snr
 from trtwave.compiler.live import session
-from trtwave.errors import EngineError, InputError, TrtwaveWarning
+from trtwave.compiler.live.messages import reworded
+from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
 
 pytestmark = pytest.mark.filterwarnings("error:.*(weights have changed|cannot run here):trtwave.TrtwaveWarning")
 
@@ -23,7 +26,7 @@ PROFILE = [(1, 1), (1, 40), (4, 200)]
 
 def compiled(module, **more):
     """All modules of `MODEL` share one bundle, through the cache."""
-    return trtwave.compile(module, device="cpu", profile=PROFILE, **more)
+    return trtwave.compile(module, **{"device": "cpu", "profile": PROFILE, "precision": "fp16"} | more)
 
 
 def seeded(call, *args, **kwargs):
@@ -45,10 +48,9 @@ def test_infer_gives_the_modules_own_audio_for_a_seed(arguments):
     module = Hub(MODEL)
     expected, state = seeded(module.infer, MEL, **arguments), torch.get_rng_state()
     assert compiled(module) is module
-    module.upsample.register_forward_hook(lambda *_: pytest.fail("the module's own code ran"))
     audio = seeded(module.infer, MEL, **arguments)
     assert (audio.dtype, audio.device, audio.requires_grad) == (expected.dtype, expected.device, False)
-    assert snr(expected, audio) > 50
+    assert 50 < snr(expected, audio) < 100
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.equal(seeded(module.infer, spect=MEL.clone().requires_grad_(), **arguments), audio)
 
@@ -76,6 +78,7 @@ def test_a_module_that_infers_only_on_a_gpu_is_judged_by_its_forward(monkeypatch
     assert snr(seeded(Hub(MODEL).infer, MEL), seeded(compiled(GpuOnly(MODEL)).infer, MEL)) > 50
 
 
+@torch.no_grad()
 def test_nemos_call_keeps_its_defaults_and_its_denoiser(no_build):
     original, module = NeMoModel(MODEL), compiled(NeMoModel(MODEL))
     no_build()
@@ -104,9 +107,10 @@ def test_a_changed_gate_is_refused_with_the_figure(kind, entry, no_build):
         ({"infer": lambda self, mel, sigma=1.0: Hub.infer(self, mel, sigma) / 0}, "NaN or infinity"),
         ({"infer": lambda self, mel, sigma=1.0: (Hub.infer(self, mel, sigma), None)}, "returns a tuple"),
         ({"infer": lambda self, mel, temperature=1.0: Hub.infer(self, mel, temperature)}, "a mel and then `sigma`"),
+        ({"infer": lambda self, mel, sigma=1.0: Hub.infer(self, mel.mT, sigma)}, "fails on the input .*RuntimeError"),
         ({"infer": None}, "neither NVIDIA's `infer`"),
     ],
-    ids=["clips", "uniform noise", "not finite", "tuple", "no sigma", "no infer"],
+    ids=["clips", "uniform noise", "not finite", "tuple", "no sigma", "fails", "no infer"],
 )
 def test_a_fork_whose_infer_alone_differs_is_refused(members, message):
     with pytest.raises(InputError, match=message):
@@ -165,11 +169,103 @@ def test_a_cast_or_removing_weight_norm_keeps_the_engine(no_build):
         assert snr(expected, audio) > 50
 
 
-def test_a_change_beside_a_cast_is_not_taken_for_rounding(monkeypatch):
+@pytest.mark.parametrize(("dtype", "gain"), [(torch.float16, 1.001), (torch.bfloat16, 1.01), (torch.bfloat16, 1)])
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_change_beside_a_cast_is_not_taken_for_rounding(dtype, gain, fused):
     module = compiled(Hub(MODEL))
-    module.half().upsample.bias.data.mul_(1.02)
+    if fused:
+        module.remove_weightnorm()
+    module.to(dtype).upsample.weight.data.mul_(gain)
     with pytest.raises(TrtwaveWarning, match="weights have changed"):
-        module.infer(MEL.half())
+        module.infer(MEL.to(dtype))
+
+
+def test_a_hook_runs_until_it_is_removed(no_build):
+    module, original = compiled(Hub(MODEL)), Hub(MODEL)
+    no_build()
+    hook, _ = (each.upsample.register_forward_hook(lambda _, __, x: 2 * x) for each in (module, original))
+    with pytest.warns(TrtwaveWarning, match="forward hook on upsample") as caught:
+        audios = [seeded(module.infer, MEL) for _ in range(2)]
+    assert len(caught) == 1
+    assert all(torch.equal(seeded(original.infer, MEL), audio) for audio in audios)
+    hook.remove()
+    assert 50 < snr(seeded(Hub(MODEL).infer, MEL), seeded(module.infer, MEL)) < 100
+
+
+def test_a_changed_dilation_is_compiled_again():
+    module, original = compiled(Hub(MODEL)), Hub(MODEL)
+    for stack in (*module.stacks, *original.stacks):
+        stack.in_layers[1].dilation = stack.in_layers[1].padding = (3,)
+    with pytest.warns(TrtwaveWarning, match="compiled again"):
+        assert 50 < snr(seeded(original.infer, MEL), seeded(module.infer, MEL)) < 100
+
+
+def test_a_change_that_no_engine_can_follow_runs_the_modules_own_code(no_build):
+    module = Hub(MODEL)
+    module.infer(MEL)
+    compiled(module)
+    no_build()
+    for stack in module.stacks:
+        stack.gate = changed_gate
+    with pytest.warns(TrtwaveWarning, match="runs its own code .* computes something other") as caught:
+        audios = [seeded(module.infer, MEL) for _ in range(2)]
+    assert len(caught) == 1
+    assert all(torch.equal(seeded(Hub(MODEL, changed_gate).infer, MEL), audio) for audio in audios)
+    for stack in module.stacks:
+        stack.gate = stock_gate
+    assert 50 < snr(seeded(Hub(MODEL).infer, MEL), seeded(module.eval().infer, MEL)) < 100
+
+
+def test_gradients_are_the_modules_own_for_the_same_noise():
+    found = []
+    for module in (NeMoModel(MODEL), compiled(NeMoModel(MODEL))):
+        mel = MEL.clone().requires_grad_()
+        audio = seeded(module.waveglow, spec=mel, sigma=0.6)
+        state = torch.randn(3), torch.get_rng_state()
+        (audio * torch.linspace(-1, 1, audio.shape[1])).sum().backward()
+        assert torch.equal(torch.get_rng_state(), state[1])
+        found.append([audio.detach(), mel.grad, module.waveglow.stacks[0].cond_layer.weight_v.grad])
+    assert 50 < snr(found[0][0], found[1][0]) < 100
+    torch.testing.assert_close(found[0][1:], found[1][1:])
+
+
+@pytest.mark.filterwarnings("error::trtwave.TrtwaveWarning")
+def test_no_sample_rate_is_needed_at_another_hop():
+    model = random_model(channels=8, layers=2, widths=(8, 6), hop=200)
+    assert snr(seeded(Hub(model).infer, MEL), seeded(compiled(Hub(model)).infer, MEL)) > 50
+
+
+def test_advice_names_keywords_and_no_flags():
+    module = Hub(MODEL)
+    module.upsample.weight.data.mul_(1e7)
+    with pytest.raises(TrtwaveError, match='precision="fp32"') as raised:
+        compiled(module)
+    assert "--" not in str(raised.value)
+    assert "infer" not in vars(module)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("It overflows, or use `trtwave build --precision fp32`.", 'It overflows, or use precision="fp32".'),
+        ("None fits. To go on, build with --backend cuda.", 'None fits. To go on, compile with backend="cuda".'),
+        ("It runs on the CPU. Build one with `trtwave build x --arch sm_86 --backend cuda`.", "It runs on the CPU."),
+        ("It failed: 3.5 dB; `trtwave verify x` tries it again. Or not.", "It failed: 3.5 dB. Or not."),
+        ("It is old. Run `pip install --upgrade x`.", "It is old. Run `pip install --upgrade x`."),
+    ],
+)
+def test_rewording(message, expected):
+    assert reworded(message) == expected
+
+
+def test_a_full_disk_names_the_cache_variable(monkeypatch, tmp_path):
+    def save(self, path):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+    monkeypatch.setenv("TRTWAVE_CACHE", str(tmp_path))
+    monkeypatch.setattr(type(MODEL), "save", save)
+    with pytest.raises(TrtwaveError, match=r"no room .* TRTWAVE_CACHE"):
+        compiled(Hub(MODEL))
 
 
 def test_a_copy_or_a_saved_module_runs_its_own_code():

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -28,43 +30,81 @@ CHANGES = {
     "optimiser": optimiser_step,
     "cast": lambda module: module.half(),
     "weight norm": lambda module: nn.utils.parametrizations.weight_norm(module[0]),
+    "setting": lambda module: setattr(module[1], "in_features", 3),
+    "new setting": lambda module: setattr(module[1], "gain", 2),
+    "setting in a config": lambda module: module.config.slopes.append(0.2),
+    "tensor that is no buffer": lambda module: module.window.add_(1),
+    "first buffer": lambda module: module[0].register_buffer("scale", torch.ones(1)),
+    "hook": lambda module: module[0].register_forward_pre_hook(print),
+    "eval": lambda module: module[1].eval(),
 }
+
+
+def layers():
+    module = nn.Sequential(nn.Linear(8, 8), nn.Linear(99, 77))
+    module.register_buffer("count", torch.zeros(3, dtype=torch.int8))
+    module.config, module.window = SimpleNamespace(slopes=[0.1]), torch.ones(4)
+    return module
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_every_kind_of_change_is_seen(device, change, monkeypatch):
     monkeypatch.setattr(checksums, "_GROUP_BYTES", 1000)
-    module = nn.Sequential(nn.Linear(8, 8), nn.Linear(99, 77))
-    module.register_buffer("count", torch.zeros(3, dtype=torch.int8))
-    watched = Watch(module.to(device))
+    module = layers().to(device)
+    watched = Watch(module)
     module.state_dict()
-    assert not watched.rearranged()()
-    assert not watched.overwritten()
+    assert not watched.start()()
     change(module)
-    assert watched.rearranged()() or watched.overwritten()
+    assert watched.start()()
+    assert watched.start()()
 
 
-def test_the_kernels_columns_cover_every_sector_once():
-    tensors = [torch.zeros(size, dtype=torch.int8) for size in (1, 32, 33, 4096, 4097, 131072, 300_001)]
-    addresses, rows = checksums.columns([*tensors, tensors[-1][5:]])
-    read = [
-        start + 4096 * row
-        for start, count in zip(addresses.tolist(), rows.tolist(), strict=True)
-        for row in range(count)
-    ]
-    assert sorted(read) == sorted(
-        at for each in tensors for at in range(each.data_ptr(), each.data_ptr() + each.nbytes, 32)
+@pytest.mark.parametrize("name", [name for name in CHANGES if name != "hook"])
+def test_only_a_cast_or_weight_norm_leaves_the_same_model(name):
+    module = layers()
+    before = Watch(module)
+    CHANGES[name](module)
+    assert Watch(module).is_cast_of(before, torch.float16) == (name in ("cast", "weight norm"))
+    assert Watch(module).is_cast_of(before, torch.float32) == (name == "weight norm")
+
+
+def test_another_parametrization_is_no_weight_norm():
+    module = layers()
+    nn.utils.parametrizations.weight_norm(module[0])
+    before = Watch(module)
+    nn.utils.parametrize.register_parametrization(module[0], "weight", nn.Tanh())
+    assert not Watch(module).is_cast_of(before, torch.float16)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_running_the_old_weight_norm_is_no_change():
+    module = layers()
+    nn.utils.weight_norm(module[0])
+    watched = Watch(module)
+    module[0](torch.ones(8))
+    assert not watched.start()()
+
+
+def test_the_kernels_tiles_cover_every_word_once():
+    tensors = [torch.zeros(size, dtype=torch.int8) for size in (1, 8, 9, 32768, 32769, 300_001)]
+    tiles = zip(*checksums.tiles([*tensors, tensors[-1][5:]]), strict=True)
+    assert sorted(start + 8 * word for start, words in tiles for word in range(words)) == sorted(
+        at for each in tensors for at in range(each.data_ptr(), each.data_ptr() + each.nbytes, 8)
     )
 
 
 @pytest.mark.gpu
-def test_the_kernel_sees_one_bit_anywhere():
+@pytest.mark.parametrize("way", [checksums.with_one_kernel, checksums.with_torch_operators])
+def test_a_gpu_sees_one_bit_anywhere(way):
     data = torch.randint(0, 255, (300_001,), dtype=torch.uint8, device="cuda")
-    hashes = checksums.hashes_on_gpu([data])
-    before = hashes()
-    for index in [*range(32), *range(0, 300_001, 4099), 300_000]:
-        data[index] ^= 128
-        assert hashes().ne(before).sum() == 1
-        data[index] ^= 128
-    assert torch.equal(hashes(), before)
+    flag = torch.zeros(1, dtype=torch.int32, pin_memory=True)
+    for index in [*range(16), *range(0, 300_001, 8191), 300_000]:
+        compare = way([data], flag)
+        for changed in (False, True):
+            torch.cuda.synchronize()
+            flag.zero_()
+            data[index] ^= 128 * changed
+            compare()
+            torch.cuda.synchronize()
+            assert bool(flag) == changed

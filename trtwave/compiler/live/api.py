@@ -9,7 +9,7 @@ from torch import nn
 
 from trtwave.bundle.shapes import Profile
 from trtwave.compiler.live.session import Session
-from trtwave.compiler.live.stand_in import install
+from trtwave.compiler.live.targets import target_of
 from trtwave.compiler.request import check_type, hints_of, request_of
 from trtwave.core.gpu import find_device
 from trtwave.core.precision import Precision
@@ -35,8 +35,8 @@ def compile(
     """Returns the same module, whose own inference call now runs on an engine.
 
     The engine is built once for each set of weights, and kept in the cache folder. A module whose code computes
-    something other than the engine does is refused, and is left as it was. If the weights change afterwards, the next
-    call compiles them again. No gradient flows through the engine.
+    something other than the engine does is refused, and is left as it was. If the module changes afterwards, the next
+    call compiles it again, or else runs its own code. A backward pass runs its own code too.
 
     `device` is where the engine runs: by default the module's GPU, else the first GPU, else the CPU. Audio is returned
     on the mel's device in any case. `backend` is that of `trtwave.load`, and the rest are those of `trtwave.build`.
@@ -48,6 +48,6 @@ def compile(
     place = str(device) if isinstance(device, torch.device) else device
     find_device(place)
     request = request_of(None, backend, precision, profile, None, min_snr, options, progress)
-    session = Session(module, request, hints_of(glow_old=glow_old, config=config), place, progress)
-    install(session.binding, session.begin)
+    target = target_of(module, hints_of(glow_old=glow_old, config=config))
+    Session(target, request, place, progress).install(None)
     return module

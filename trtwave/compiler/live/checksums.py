@@ -1,92 +1,109 @@
 """Checksums of tensors' bytes, which show a write that a tensor's version counter misses, as one through `.data`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
 from itertools import groupby
 
 import torch
 from torch import Tensor
-from torch.cuda import jiterator
 
-Checksums = Callable[[], Tensor]
-"""Computes the checksums of the same tensors again. On a GPU it does not wait for them."""
-
+WORDS_IN_TILE = 4096
 _ROW_WORDS = 1024
 _GROUP_BYTES = 16 << 20
 """The bytes that torch's own operators gather at once. It bounds their scratch memory."""
 
-_SECTOR, _LANES, _ROWS = 32, 128, 32
-# An elementwise kernel whose elements are addresses, so that one launch reads any number of tensors. Memory is cut
-# into tiles of _ROWS rows of _LANES sectors. An element hashes one column of a tile, so its neighbours' loads coalesce.
-# torch's own operators, even in a CUDA graph, took 0.87 ms for a 256-channel model on an H200.
-_HASH_COLUMN = f"""
-template <typename T> T trtwave_hash_column(T address, T rows) {{
-  unsigned long long hash = 0;
-  #pragma unroll 4
-  for (int row = 0; row != (int)rows; ++row) {{
-    const ulonglong2* sector = (const ulonglong2*)(address + row * {_SECTOR * _LANES});
-    const ulonglong2 low = sector[0], high = sector[1];
-    const unsigned long long words[] = {{low.x, low.y, high.x, high.y}};
-    for (int i = 0; i != 4; ++i) hash = ((hash << 29 | hash >> 35) ^ words[i]) * 0x9E3779B97F4A7C15ull;
-  }}
-  return (T)hash;
-}}
-"""
+
+class Checksums:
+    """Of tensors on the CPU, none of them empty."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._groups = list(_groups(tensors))
+        self._expected = _all_sums(self._groups)
+
+    def start(self) -> None:
+        """Begins a comparison, which must precede each call of `differ`."""
+
+    def differ(self) -> bool:
+        return not torch.equal(_all_sums(self._groups), self._expected)
 
 
-def checksums_of(tensors: Sequence[Tensor]) -> Checksums:
-    """The caller keeps the tensors' memory alive for as long as it uses the result."""
-    devices = {tensor.device for tensor in tensors}
-    if len(devices) == 1 and tensors[0].is_cuda:
-        with suppress(RuntimeError):  # torch cannot compile for this GPU at run time.
-            hashes = hashes_on_gpu(tensors)
-            hashes()
-            return hashes
-    return partial(_all_sums, list(_groups(tensors)))
+class GpuChecksums:
+    """The same on one GPU. A comparison is one CUDA graph on the caller's stream, which sets a flag in host memory."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._device, self._tensors = tensors[0].device, tensors
+        flag = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
+        self._flag, self._graph = flag.numpy(), torch.cuda.CUDAGraph()
+        with torch.cuda.device(self._device):
+            try:
+                self._compare = with_one_kernel(tensors, flag)
+            except Exception:  # Triton may be absent, and it needs a C compiler and Python's headers.
+                self._compare = with_torch_operators(tensors, flag)
+            torch.cuda.current_stream().synchronize()
+            flag.zero_()
+            with torch.cuda.graph(self._graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+                self._compare()
+
+    def start(self) -> None:
+        self._graph.replay()
+
+    def differ(self) -> bool:
+        torch.cuda.current_stream(self._device).synchronize()
+        return bool(self._flag[0])
 
 
-def hashes_on_gpu(tensors: Sequence[Tensor]) -> Checksums:
-    kernel, device = jiterator._create_jit_fn(_HASH_COLUMN), tensors[0].device
-    addresses, rows = (each.to(device) for each in columns(tensors))
+def with_one_kernel(tensors: Sequence[Tensor], flag: Tensor) -> Callable[[], None]:
+    """A comparison, which has run once. It owns the tables that a graph of it reads."""
+    from trtwave.compiler.live.checksum_kernel import compare_tiles
 
-    def launch() -> Tensor:
-        with torch.cuda.device(device):
-            hashes: Tensor = kernel(addresses, rows)
-        return hashes
+    columns = *tiles(tensors), [flag.data_ptr()]
+    addresses, lengths, flag_address = (torch.tensor(each, device=tensors[0].device) for each in columns)
+    hashes = torch.zeros_like(addresses)
 
-    return launch
+    def compare() -> None:
+        compare_tiles[len(hashes),](addresses, lengths, hashes, flag_address, WORDS_IN_TILE, num_warps=8)
+
+    compare()
+    return compare
 
 
-def columns(tensors: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The first address and the number of rows of each column. They cover each storage, in whole sectors."""
+def tiles(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
+    """The address and the number of 64-bit words of each tile. Together they cover each storage once."""
     storages = {each.data_ptr(): each.nbytes() for each in (tensor.untyped_storage() for tensor in tensors)}
-    row_bytes = _SECTOR * _LANES
-    starts: list[int] = []
-    ends: list[int] = []
+    addresses, lengths = [], []
     for start, size in storages.items():
-        tiles = range(start - start % _SECTOR, start + size, row_bytes * _ROWS)
-        starts += tiles
-        ends += [start + size] * len(tiles)
-    addresses = torch.tensor(starts, device="cpu")[:, None] + _SECTOR * torch.arange(_LANES, device="cpu")
-    rows = (torch.tensor(ends, device="cpu")[:, None] - addresses + row_bytes - 1) // row_bytes
-    return addresses.flatten(), rows.clamp(0, _ROWS).flatten()
+        for address in range(start - start % 8, start + size, 8 * WORDS_IN_TILE):
+            addresses.append(address)
+            lengths.append(min(WORDS_IN_TILE, (start + size - address + 7) // 8))
+    return addresses, lengths
+
+
+def with_torch_operators(tensors: Sequence[Tensor], flag: Tensor) -> Callable[[], None]:
+    """The same, several times slower, since it copies the tensors before it sums them."""
+    groups = list(_groups(tensors))
+    expected = _all_sums(groups)
+    seen = expected.new_zeros(1, dtype=flag.dtype)
+
+    def compare() -> None:
+        flag.copy_(seen.logical_or_(_all_sums(groups).ne(expected).any()), non_blocking=True)
+
+    compare()
+    return compare
 
 
 def _all_sums(groups: Sequence[Sequence[Tensor]]) -> Tensor:
-    return torch.cat([each.cpu() for group in groups for each in _sums(group)])
+    return torch.cat([each for group in groups for each in _sums(group)])
 
 
 def _groups(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """Tensors of one device and type, up to `_GROUP_BYTES` at a time, with zeros that fill the last row."""
+    """Tensors of one type, up to `_GROUP_BYTES` at a time, with zeros that fill the last row."""
 
     def kind(tensor: Tensor) -> str:
-        return f"{tensor.device} {tensor.dtype}"
+        return str(tensor.dtype)
 
     def padded(group: list[Tensor], size: int) -> list[Tensor]:
         return [*group, group[0].new_zeros(-size % (8 * _ROW_WORDS) // group[0].itemsize)]
 
-    for _, alike in groupby(sorted((each for each in tensors if each.numel()), key=kind), kind):
+    for _, alike in groupby(sorted(tensors, key=kind), kind):
         group: list[Tensor] = []
         size = 0
         for tensor in alike:

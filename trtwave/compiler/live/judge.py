@@ -1,23 +1,20 @@
 """Compares a module's own code with the reference, since a fork can compute something else from the same tensors."""
 
-import functools
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from types import MethodType
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from trtwave.bundle.cases import Case
 from trtwave.bundle.scoring import MIN_SNR, Score, score
 from trtwave.bundle.shapes import Shape
-from trtwave.compiler.live.stand_in import StandIn
+from trtwave.compiler.live.stand_in import float_copy
 from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.interface import Model, Spec
-from trtwave.models.live import Binding
+from trtwave.models.live import Binding, NeedsGpuError
 from trtwave.models.workload import speech_case
 from trtwave.verify.shapes import torch_has_cuda
 
@@ -45,35 +42,37 @@ def isolated() -> Iterator[None]:
 def judge(binding: Binding, model: Model[Spec]) -> Case | None:
     """Refuses a module that differs from the reference. Returns a case from its own code, for the engine to meet.
 
-    It warns, and returns None, if that code cannot run on this machine.
+    It warns, and returns None, only if all of that code needs a GPU and there is none.
     """
     name = type(binding.owner).__name__
-    for device in _devices(binding.owner):
-        try:
-            case, result = _compare(binding, model, device)
-        except InputError:
-            raise
-        except Exception as error:  # The code is the user's, and may raise anything.
-            reason = f"{type(error).__name__}: {error}"
-            continue
-        if result.failure:
-            raise InputError(
-                f"This {name} computes something other than the model that its tensors describe: {_figure(result)}. "
-                "An engine would give other audio, so none was built. Look for a changed layer, a hook, or dropout "
-                "that `eval()` has not turned off."
-            )
-        return case
-    message = f"The code of this {name} cannot run here ({reason}), so it was assumed to be the stock model's."
-    warnings.warn(message, TrtwaveWarning, stacklevel=2)
-    return None
+    try:
+        case, result = _compare(binding, model, _device(binding.owner))
+    except InputError:
+        raise
+    except NeedsGpuError as error:
+        message = f"The code of this {name} cannot run here ({error}), so it was assumed to be the stock model's."
+        warnings.warn(message, TrtwaveWarning, stacklevel=2)
+        return None
+    except Exception as error:  # The code is the user's, and may raise anything.
+        raise InputError(
+            f"This {name}'s `{binding.method}` fails on the input that its tensors describe "
+            f"({type(error).__name__}: {error}), so no engine could be checked against it, and none was built."
+        ) from error
+    if result.failure:
+        raise InputError(
+            f"This {name} computes something other than the model that its tensors describe: {_figure(result)}. "
+            "An engine would give other audio, so none was built. Look for a changed layer, a hook, or dropout "
+            "that `eval()` has not turned off."
+        )
+    return case
 
 
-def _devices(module: nn.Module) -> list[torch.device]:
-    """A GPU first, since some modules infer on nothing else."""
-    home, cpu = next(module.parameters()).device, torch.device("cpu")
+def _device(module: nn.Module) -> torch.device:
+    """A GPU if there is one, since some modules infer on nothing else."""
+    home = next(module.parameters()).device
     if not torch_has_cuda():
-        return [cpu]
-    return [home if home.type == "cuda" else torch.device("cuda", torch.cuda.current_device()), cpu]
+        return torch.device("cpu")
+    return home if home.type == "cuda" else torch.device("cuda", torch.cuda.current_device())
 
 
 def _compare(binding: Binding, model: Model[Spec], device: torch.device) -> tuple[Case, Score]:
@@ -87,7 +86,7 @@ def _compare(binding: Binding, model: Model[Spec], device: torch.device) -> tupl
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         warnings.catch_warnings(action="ignore"),  # The module's deprecated calls are not this comparison's news.
     ):
-        case = binding.own_case(_float_copy(binding.owner, device), probe)
+        case = binding.own_case(float_copy(binding.owner, device), probe)
     audio = probe.audio if case.inputs is inputs else reference.infer(**case.inputs)
     return case, score(case, audio, MIN_AGREEMENT)
 
@@ -96,27 +95,3 @@ def _figure(result: Score) -> str:
     if math.isnan(result.snr_db):
         return "for the same inputs, one of the two gives NaN or infinity"
     return f"against its own audio, {result.failure}"
-
-
-def _float_copy(module: nn.Module, device: torch.device) -> nn.Module:
-    """The module in float32 on a device, with its own code in place. `deepcopy` refuses a module with weight norm."""
-    copy = object.__new__(type(module))
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, StandIn):
-            return convert(value.original)
-        if isinstance(value, functools.partial) and not value.args and not value.keywords:
-            return convert(value.func)  # What a stand-in becomes in a copy of its module.
-        if isinstance(value, MethodType) and value.__self__ is module:
-            return MethodType(value.__func__, copy)
-        if isinstance(value, Tensor):
-            moved = value.detach().to(device, torch.float32 if value.is_floating_point() else None)
-            return nn.Parameter(moved, requires_grad=False) if isinstance(value, nn.Parameter) else moved
-        return _float_copy(value, device) if isinstance(value, nn.Module) else value
-
-    for name, value in vars(module).items():
-        if name in ("_parameters", "_buffers", "_modules"):
-            vars(copy)[name] = {key: convert(each) for key, each in value.items()}
-        else:
-            vars(copy)[name] = value if isinstance(value, nn.Module) else convert(value)
-    return copy

@@ -1,140 +1,206 @@
-"""Keeps an engine in step with a module's weights."""
+"""Keeps engines in step with a module, so that each call gives what the module's own code would."""
 
+import inspect
 import threading
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, nn
 
 from trtwave.bundle.bundle import Bundle
-from trtwave.bundle.cases import Case
 from trtwave.compiler.cached import cached_build
-from trtwave.compiler.live.judge import isolated, judge
-from trtwave.compiler.live.stand_in import bind
-from trtwave.compiler.live.watch import Watch
+from trtwave.compiler.live.calls import Call
+from trtwave.compiler.live.gradients import RandomState, with_gradient
+from trtwave.compiler.live.judge import isolated
+from trtwave.compiler.live.messages import Reworded, reword, rewording
+from trtwave.compiler.live.stand_in import StandIn
+from trtwave.compiler.live.targets import Reading, Target
+from trtwave.compiler.live.watch import Watch, hooked_layer
 from trtwave.compiler.request import Request
 from trtwave.core.gpu import Gpu, find_device
 from trtwave.core.progress import Progress
-from trtwave.errors import EngineError, TrtwaveError, TrtwaveWarning
-from trtwave.models.interface import Model, Spec
-from trtwave.models.live import Binding, Run
-from trtwave.models.registry import load_checkpoint
+from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
+from trtwave.models.live import Binding
 from trtwave.runtime import verification
 from trtwave.runtime.load import load
 from trtwave.runtime.vocoder import Vocoder
 from trtwave.verify.verifier import threshold_of
 
-_FUSION_ERROR = 1e-6
-"""The relative difference that two float32 computations of one weight norm may leave."""
+MAX_ATTEMPTS = 8
+"""The most engines that a module has at once, and the most refusals in a row before it is no longer tried."""
 
 
-@dataclass(frozen=True)
-class _Loaded:
+class _Engine(NamedTuple):
+    kind: Hashable
+    binding: Binding
     vocoder: Vocoder
-    bundle: Path
-    gpu: Gpu | None
+
+
+@dataclass
+class _State:
+    """What is known of the module for as long as `watch` sees no change."""
+
     watch: Watch
-    weight_hash: str
-    """That of the module when `watch` was taken. After a cast it is not the bundle's."""
+    gpu: Gpu | None
+    engines: list[_Engine] = field(default_factory=list)
+    refused: set[Hashable] = field(default_factory=set)
+    """The kinds of call that run the module's own code."""
+    vocoders: dict[str, Vocoder] = field(default_factory=dict)
+    """By the hash of their weights, since several kinds of call may trace to one model."""
+
+    def engine_for(self, kind: Hashable, call: Call | None) -> _Engine | None:
+        for each in self.engines:
+            if each.kind == kind and (call is None or each.binding.takes(call.arguments)):
+                return each
+        return None
 
 
 class Session:
-    """The engine of one module, which gives the audio of the weights that the module has at each call."""
+    """Serves one method of one module.
 
-    def __init__(
-        self,
-        module: nn.Module,
-        request: Request,
-        hints: Mapping[str, Any],
-        device: int | str | None,
-        progress: Progress,
-    ) -> None:
-        self._module, self._request, self._hints = module, request, hints
-        self._device, self._progress, self._lock = device, progress, threading.Lock()
-        with isolated():
-            model = load_checkpoint(module, **hints)
-            self.binding: Binding = bind(module, model.spec)
-            self._loaded = self._open(model, Watch(self.binding.owner), judge(self.binding, model))
+    Until an engine has been built, a refusal is an error and leaves the module as it was. After that, a call that no
+    engine can serve runs the module's own code, with a warning.
+    """
 
-    @property
-    def vocoder(self) -> Vocoder:
-        return self._loaded.vocoder
+    def __init__(self, target: Target, request: Request, device: int | str | None, progress: Progress) -> None:
+        self._target, self._request = target, replace(request, needs_rate=False, mel={"sample_rate": 22050})
+        self._device, self._progress, self._lock = device, Reworded(progress), threading.RLock()
+        self._state: _State | None = None
+        self._earlier: dict[tuple[str, Gpu | None], Vocoder] = {}
+        """The engines from before the last change, which may have been a harmless one."""
+        self._built, self._refusals, self._hooked = False, 0, False
+        self._stand_in = StandIn(target.owner, target.method, self)
+        self.signature = inspect.signature(self._stand_in.original)
 
-    def begin(self) -> Run:
-        """The engine for one call. The weights' checksums start now, and run while the caller draws its noise."""
-        loaded = self._loaded
-        return partial(self._run, loaded, loaded.watch.overwritten())
-
-    def _run(self, loaded: _Loaded, overwritten: Tensor, mel: Tensor, **noise: Any) -> Tensor:
-        rearranged = loaded.watch.rearranged()
-        try:
-            audio: Tensor = loaded.vocoder(mel, **noise)
-        except EngineError:  # The old weights may overflow where the new ones do not.
-            if not (rearranged() or overwritten):
+    def install(self, example: Call | None) -> None:
+        """Takes the method's place. The engine is built now, unless the target must see a call first."""
+        self._stand_in.install()
+        if example is not None or not self._target.needs_call:
+            try:
+                self._prepare(example)
+            except BaseException:
+                self._stand_in.uninstall()
                 raise
-        else:
-            if not (rearranged() or overwritten):
-                return audio
-        return cast(Tensor, self._refresh(loaded).vocoder(mel, **noise))
 
-    def _refresh(self, stale: _Loaded) -> _Loaded:
-        """If this raises, the stale watch stays, so that the next call tries again and never runs the old engine."""
-        with self._lock, isolated():
-            if self._loaded is stale:
-                watch = Watch(self.binding.owner)
-                model = load_checkpoint(self._module, **self._hints)
-                case, same = judge(self.binding, model), _same_voice(stale, model, watch)
-                if same and stale.gpu == self._gpu():
-                    self._loaded = replace(stale, watch=watch, weight_hash=model.weight_hash)
-                else:
-                    if not same:
-                        message = (
-                            "The module's weights have changed since `trtwave.compile`, so it is compiled again. "
-                            "Each set of weights takes a build and room in the cache: compile after training."
-                        )
-                        warnings.warn(message, TrtwaveWarning, stacklevel=5)
-                    self._loaded = self._open(model, watch, case)
-            return self._loaded
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call, state = Call.of(self.signature, *args, **kwargs), self._state
+        if state and not self._hooked and (engine := state.engine_for(self._target.kind(call), call)):
+            changed, noise = state.watch.start(), _random_state(engine, call)
+            try:
+                result = self._serve(state, engine, call, noise)
+            except TrtwaveError:  # The old weights may overflow where the new ones do not.
+                if not changed():
+                    raise
+            else:
+                if not changed():
+                    return result
+            if noise:
+                noise.restore()
+        if prepared := self._prepare(call):
+            return self._serve(*prepared, call, _random_state(prepared[1], call))
+        return self._stand_in.original(*args, **kwargs)
+
+    def _serve(self, state: _State, engine: _Engine, call: Call, noise: RandomState | None) -> Any:
+        try:
+            result = engine.binding.serve(engine.vocoder, call.arguments)
+        except TrtwaveError as error:
+            reword(error)
+            raise
+        if torch.is_grad_enabled() and engine.binding.differentiable:
+            return with_gradient(result, self._stand_in.original, call, state.watch.parameters, noise)
+        return result
+
+    def _prepare(self, call: Call | None) -> tuple[_State, _Engine] | None:
+        """The engine for this call of the module as it is now, or None if the module's own code is to run."""
+        with self._lock:
+            if self._refusals >= MAX_ATTEMPTS or self._has_hook():
+                return None
+            with isolated():
+                state, kind = self._current_state(), self._target.kind(call)
+                engine = state.engine_for(kind, call)
+                if engine is None and kind not in state.refused:
+                    engine = self._attempt(state, kind, call)
+            return (state, engine) if engine else None
+
+    def _has_hook(self) -> bool:
+        layer, known = hooked_layer(self._target.owner), self._hooked
+        self._hooked = layer is not None
+        if layer and not known:
+            _warn(f"There is a forward hook on {layer}, so the module runs its own code until the hook is removed.")
+        return self._hooked
+
+    def _current_state(self) -> _State:
+        old = self._state
+        if old and not old.watch.start()():
+            return old
+        new = _State(Watch(self._target.owner), self._gpu())
+        narrowest = torch.float32 if self._request.precision == "fp32" else torch.float16
+        if old and old.gpu == new.gpu and new.watch.is_cast_of(old.watch, narrowest):
+            new = replace(old, watch=new.watch)
+        elif old and old.vocoders:
+            self._earlier = {(weights, old.gpu): vocoder for weights, vocoder in old.vocoders.items()}
+        self._state = new
+        return new
 
     def _gpu(self) -> Gpu | None:
         """The device that was named, else the module's GPU, else the first."""
-        home = next(self.binding.owner.parameters()).device
-        return find_device(home.index if self._device is None and home.type == "cuda" else self._device)
+        home = next((each.device for each in self._target.owner.parameters() if each.is_cuda), None)
+        return find_device(home.index if self._device is None and home else self._device)
 
-    def _open(self, model: Model[Spec], watch: Watch, case: Case | None) -> _Loaded:
-        gpu = self._gpu()
+    def _attempt(self, state: _State, kind: Hashable, call: Call | None) -> _Engine | None:
+        try:
+            with rewording():
+                if len(state.engines) == MAX_ATTEMPTS:
+                    raise InputError(f"The module has {MAX_ATTEMPTS} engines, and each new constant takes another.")
+                reading = self._target.read(call)
+                engine = _Engine(kind, reading.binding, self._vocoder(state, reading))
+        except TrtwaveError as error:
+            if not self._built:
+                self._stand_in.uninstall()
+                self._refusals = MAX_ATTEMPTS
+                raise
+            if not all(each.isfinite().all() for each in state.watch.parameters):
+                raise  # The module's own audio would be NaN.
+            state.refused.add(kind)
+            self._refusals += 1
+            _warn(f"The module runs its own code for this call, since it cannot be compiled as it is now. {error}")
+            return None
+        state.engines.append(engine)
+        self._built, self._refusals = True, 0
+        return engine
+
+    def _vocoder(self, state: _State, reading: Reading) -> Vocoder:
+        weights = reading.model.weight_hash
+        vocoder = state.vocoders.get(weights) or self._earlier.get((weights, state.gpu))
+        if vocoder is None:
+            if self._earlier and not state.vocoders and all(weights != known for known, _ in self._earlier):
+                _warn(
+                    "The module's weights have changed since `trtwave.compile`, or its settings have, so it is "
+                    "compiled again. Each change takes a build and room in the cache: compile after training."
+                )
+            vocoder, self._earlier = self._open(reading, state.gpu), {}
+        state.vocoders[weights] = vocoder
+        return vocoder
+
+    def _open(self, reading: Reading, gpu: Gpu | None) -> Vocoder:
+        model = replace(reading.model, mel=None, facts=(), doubts={})
         bundle = cached_build(model, self._request, gpu, self._progress)
         # Naming the first GPU would forbid the fall back to the CPU, and its warning.
         device = self._device if self._device is not None or gpu is None or gpu.index == 0 else gpu.index
         vocoder = load(bundle, next(iter(self._request.backends), None), device)
         threshold = threshold_of(Bundle.open(bundle), vocoder)
-        if case and (failure := verification.attempt(vocoder, case, threshold).failure):
+        if reading.case and (failure := verification.attempt(vocoder, reading.case, threshold).failure):
             vocoder.close()
             remedy = ' Compile with precision="fp32".' if vocoder.precision == "fp16" else ""
             raise EngineError(f"The {vocoder.backend} engine does not give the module's own audio: {failure}.{remedy}")
-        return _Loaded(vocoder, bundle, gpu, watch, model.weight_hash)
+        return vocoder
 
 
-def _same_voice(loaded: _Loaded, model: Model[Spec], watch: Watch) -> bool:
-    """Whether the module was only moved, cast or rid of its weight norm, none of which needs another engine."""
-    if model.weight_hash == loaded.weight_hash:
-        return True
-    if watch.dtypes == loaded.watch.dtypes:
-        return False
-    try:
-        built = load_checkpoint(Bundle.open(loaded.bundle).weights)
-    except TrtwaveError:  # The cache has been cleared.
-        return False
-    types = [torch.finfo(dtype) for dtype in {*watch.dtypes, *loaded.watch.dtypes} if dtype.is_floating_point]
-    relative = max(_FUSION_ERROR, *(2 * each.eps for each in types))
-    subnormal = max(each.tiny * each.eps for each in types)
-    return built.spec == model.spec and all(
-        np.linalg.norm(model.weights[name] - weight) <= relative * np.linalg.norm(weight) + subnormal * weight.size**0.5
-        for name, weight in built.weights.items()
-    )
+def _random_state(engine: _Engine, call: Call) -> RandomState | None:
+    return RandomState(call.tensors[0].device) if engine.vocoder.spec.noise and call.tensors else None
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TrtwaveWarning, stacklevel=2)

@@ -1,78 +1,183 @@
-"""Notices any change to a module's submodules and tensors, at a cost that every call can pay."""
+"""Notices any change to a module's layers, settings, hooks and tensors, at a cost that every call can pay."""
 
-import operator
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
+from torch.nn.utils.parametrizations import _WeightNorm
+from torch.nn.utils.parametrize import type_before_parametrizations
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
-from trtwave.compiler.live.checksums import checksums_of
+from trtwave.checkpoints.weights import fused, is_bookkeeping
+from trtwave.compiler.live.checksums import Checksums, GpuChecksums
+from trtwave.errors import InputError
 
-_LAUNCH_SECONDS = 5e-4
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+_REPARAMETRIZATIONS = WeightNorm, SpectralNorm, BasePruningMethod
+"""The hooks by which torch computes a weight from other tensors before each call."""
+_ADDED_BY_NORM = re.compile(r"(?:(.*parametrizations\.\w+\.0\.)|.*parametrizations\.(?:\w+\.)?)\w*")
+_MAX_DEPTH = 4
+"""How far into a module's attributes, such as its config, the settings are followed."""
+_MANY_ENTRIES = 6000
+"""Comparing this many attributes takes the host about 0.1 ms, which is worth handing to a second thread."""
+_LAUNCH_SECONDS = 2e-4
 """The caller's time to launch its engine, during which the second thread must not hold the interpreter's lock."""
+_FUSION_ERROR = 1e-6
+"""The relative difference that two float32 computations of one weight norm may leave."""
+
+
+def hooked_layer(module: nn.Module) -> str | None:
+    """The name of a layer with a hook that an engine would pass by. The module's own hooks still run."""
+    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+        return "every layer"
+    for name, layer in module.named_modules():
+        hooks = *layer._forward_hooks.values(), *layer._forward_pre_hooks.values()
+        if name and not all(isinstance(hook, _REPARAMETRIZATIONS) for hook in hooks):
+            return name
+    return None
 
 
 class Watch:
-    """A module's submodules and tensors as they are now."""
+    """A module as it is now.
+
+    Every dict and list that describes it is kept beside a shallow copy. Python compares their entries by identity
+    first, and in C, so finding that none has changed takes about 10 ns an entry.
+    """
 
     def __init__(self, module: nn.Module) -> None:
-        tables = (table for each in module.modules() for table in (each._modules, each._parameters, each._buffers))
-        self._tables = [table for table in tables if table]
-        self._members = self._current_members()
-        self._tensors = [member for member in self._members if isinstance(member, Tensor)]
+        self._tables: list[Any] = [torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks]
+        self._settings: dict[str, Any] = {}
+        self._tensors: dict[str, Tensor] = {}
+        self._derived: list[tuple[int, str]] = []
+        """The table and the name of each weight that a hook replaces whenever the module's own code runs."""
+        self._seen: set[int] = set()
+        self._add_module("", module, hooks_matter=False)
+        self._copies = [table.copy() for table in self._tables]
         self._views = self._current_views()
-        # These aliases keep the memory that the checksums read alive, whatever the module does with its own.
-        self._aliases = [tensor.detach() for tensor in self._tensors]
-        self.dtypes = [alias.dtype for alias in self._aliases]
-        checksums = checksums_of(self._aliases)
-        expected = checksums()
-        # It holds the tables that a captured graph reads, so it must live as long as that does.
-        self._compare: Callable[[], Tensor] = lambda: checksums().ne(expected).any()
-        self._compared = self._compare
-        self._thread = None
-        if expected.is_cuda:
-            self._compared = _captured(self._compare, expected.device)
-            self._thread = ThreadPoolExecutor(1, "trtwave-watch")
+        self.parameters = list(module.parameters())
+        # These aliases keep the old values alive, whatever the module does with its own tensors.
+        self._aliases = {name: tensor.detach() for name, tensor in self._tensors.items()}
+        by_device: dict[torch.device, list[Tensor]] = {}
+        for name, alias in self._aliases.items():
+            if alias.is_meta:
+                raise InputError(f"The module's {name} is on the meta device, and has no values. Load the weights.")
+            if alias.numel():
+                by_device.setdefault(alias.device, []).append(alias)
+        self._checksums = [(GpuChecksums if each[0].is_cuda else Checksums)(each) for each in by_device.values()]
+        on_gpu = any(device.type == "cuda" for device in by_device)
+        large = sum(map(len, self._tables)) > _MANY_ENTRIES
+        self._thread = ThreadPoolExecutor(1, "trtwave-watch") if on_gpu and large else None
 
-    def overwritten(self) -> Tensor:
-        """Whether any value has changed, as a tensor of one bool. Only reading that waits for a GPU."""
-        return self._compared()
+    def start(self) -> Callable[[], bool]:
+        """Starts to find whether anything has changed. The caller runs its engine meanwhile, and then asks."""
+        for each in self._checksums:
+            each.start()
+        if self._thread:
+            rearranged = self._thread.submit(self._rearranged, _LAUNCH_SECONDS).result
+        else:
+            rearranged = self._rearranged().__bool__  # type: ignore[assignment]
+        return lambda: rearranged() or any(each.differ() for each in self._checksums)
 
-    def rearranged(self) -> Callable[[], bool]:
-        """Starts to find whether a submodule or a tensor has been replaced, moved or cast. The result tells.
+    def is_cast_of(self, earlier: "Watch", narrowest: torch.dtype) -> bool:
+        """Whether the module was only moved, rid of its weight norm, or cast to a type as exact as `narrowest`."""
+        if _differ(_without_norms(self._settings), _without_norms(earlier._settings)) or earlier._overwritten():
+            return False
+        new, old = self._aliases, earlier._aliases
+        if new.keys() == old.keys():
+            return all(_is_rounding(new[name], old[name], narrowest) for name in new)
+        weights, old = _fused(new), _fused(old)
+        return weights.keys() == old.keys() and all(
+            _is_rounding(new.get(name, weights[name]), old[name], narrowest, _FUSION_ERROR) for name in old
+        )
 
-        Walking a stock WaveGlow's 700 tensors takes the host 0.4 ms. For a module on a GPU, a second thread spends
-        that while the caller waits for its engine.
-        """
-        return self._thread.submit(self._rearranged, _LAUNCH_SECONDS).result if self._thread else self._rearranged
+    def _overwritten(self) -> bool:
+        for each in self._checksums:
+            each.start()
+        return any(each.differ() for each in self._checksums)
 
     def _rearranged(self, delay: float = 0) -> bool:
         if delay:
             time.sleep(delay)
-        members = self._current_members()
-        same = len(members) == len(self._members) and all(map(operator.is_, members, self._members))
-        return not same or self._current_views() != self._views
-
-    def _current_members(self) -> list[object]:
-        return list(chain.from_iterable([table.values() for table in self._tables]))
+        for index, name in self._derived:
+            self._copies[index][name] = self._tables[index].get(name)
+        return _differ(self._tables, self._copies) or self._current_views() != self._views
 
     def _current_views(self) -> tuple[list[int], list[object]]:
-        return list(map(Tensor.data_ptr, self._tensors)), list(map(Tensor.stride, self._tensors))
+        tensors = self._tensors.values()
+        return list(map(Tensor.data_ptr, tensors)), list(map(Tensor.stride, tensors))
+
+    def _add_module(self, prefix: str, module: nn.Module, hooks_matter: bool = True) -> None:
+        self._seen.add(id(module))
+        hooks = [each for each in module._forward_pre_hooks.values() if isinstance(each, _REPARAMETRIZATIONS)]
+        derived = {getattr(hook, "name", None) or hook._tensor_name for hook in hooks}  # type: ignore[union-attr]
+        self._derived += [(len(self._tables), name) for name in derived]
+        self._tables += vars(module), module._modules, module._parameters, module._buffers
+        if hooks_matter:
+            self._tables += module._forward_hooks, module._forward_pre_hooks
+        self._settings[prefix] = type_before_parametrizations(module)
+        members = {**vars(module), **module._parameters, **module._buffers, **module._modules}
+        for name in members.keys() - _BOOKKEEPING - derived:
+            self._add(prefix + name, members[name], 0)
+
+    def _add(self, path: str, value: Any, depth: int) -> None:
+        if isinstance(value, Tensor):
+            self._tensors[path] = value
+        elif isinstance(value, nn.Module) and id(value) not in self._seen:
+            self._add_module(f"{path}.", value)
+        elif (table := _table_of(value)) is None or depth == _MAX_DEPTH:
+            self._settings[path] = value
+        else:
+            if not isinstance(table, tuple):
+                self._tables.append(table)
+            self._settings[path] = type(value)
+            for key, each in table.items() if isinstance(table, dict) else enumerate(table):
+                self._add(f"{path}.{key}", each, depth + 1)
 
 
-def _captured(compute: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
-    """The same computation as a CUDA graph, which costs the host one launch."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device):
-        compute()  # Loads the kernels, which a capture may not do.
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
-            result = compute()
+def _table_of(value: object) -> Any:
+    """What may hold further settings: a container, or the attributes of an object such as a config."""
+    if isinstance(value, dict | list | tuple | set):
+        return value
+    return None if callable(value) or isinstance(value, ModuleType) else getattr(value, "__dict__", None)
 
-    def replay() -> Tensor:
-        graph.replay()
-        return result
 
-    return replay
+def _differ(new: object, old: object) -> bool:
+    try:
+        return new != old
+    except (RuntimeError, ValueError, TypeError):  # A tensor or an array was replaced, and those do not compare.
+        return True
+
+
+def _without_norms(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Less the modules that a parametrized weight norm adds. Any other parametrization keeps its own entries."""
+    return {
+        path: value
+        for path, value in settings.items()
+        if not (added := _ADDED_BY_NORM.fullmatch(path)) or (added[1] and settings.get(added[1]) is not _WeightNorm)
+    }
+
+
+def _fused(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    floats = {name: each.cpu().float().numpy() for name, each in tensors.items() if each.is_floating_point()}
+    weights = fused(floats)[0]
+    others = {name: each for name, each in tensors.items() if name not in floats or is_bookkeeping(name, floats[name])}
+    return others | {name: torch.from_numpy(each) for name, each in weights.items()}
+
+
+def _is_rounding(new: Tensor, old: Tensor, narrowest: torch.dtype, error: float = 0) -> bool:
+    """Whether each value is what a cast gives of the old one, or of a value within a relative error of it."""
+    old = old.to(new.device)
+    if new.shape != old.shape or not (new.is_floating_point() and old.is_floating_point()):
+        return new.dtype == old.dtype and torch.equal(new, old)
+    if torch.finfo(new.dtype).eps > max(torch.finfo(narrowest).eps, torch.finfo(old.dtype).eps):
+        return False
+    low, high = ((old + sign * error * old.abs()).to(new.dtype) for sign in (-1, 1))
+    return bool(((low <= new) & (new <= high)).all())

@@ -2,7 +2,6 @@
 
 import inspect
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +9,16 @@ from torch import Tensor, nn
 from trtwave.bundle.cases import Case
 from trtwave.errors import InputError
 from trtwave.models.hifigan.spec import HifiGanSpec
-from trtwave.models.live import Binding, Run, audio_of, checked_mel, result_dtype
+from trtwave.models.live import Arguments, Binding, Run, audio_of, checked_mel, result_dtype
 
 
-def bind(module: nn.Module, spec: HifiGanSpec) -> Binding:
+def find(module: nn.Module) -> tuple[nn.Module, str] | None:
     generators = (each for each in module.modules() if {"conv_pre", "resblocks"} <= dict(each.named_children()).keys())
-    return _Forward(next(generators, module), spec)
+    return next(((each, "forward") for each in generators), None)
+
+
+def bind(owner: nn.Module, method: str, spec: HifiGanSpec) -> Binding:
+    return _Forward(owner, spec)
 
 
 class _Forward(Binding):
@@ -33,8 +36,8 @@ class _Forward(Binding):
         self.signature = inspect.signature(owner.forward)
         self.mel_name = next(iter(self.signature.parameters))
 
-    def serve(self, run: Run, /, *args: Any, **kwargs: Any) -> Tensor:
-        given = self.signature.bind(*args, **kwargs).arguments
+    def serve(self, run: Run, arguments: Arguments) -> Tensor:
+        given = dict(arguments)
         mel = given.pop(self.mel_name)
         if others := [name for name, value in given.items() if value is not self.signature.parameters[name].default]:
             raise InputError(f"`forward` was given `{others[0]}`, which the engine does not have. Leave it out.")
@@ -42,7 +45,7 @@ class _Forward(Binding):
         mel = mel[None] if unbatched else mel
         if self.frames_first and isinstance(mel, Tensor) and mel.ndim == 3:
             mel = mel.mT
-        audio = run(checked_mel(mel, self.spec)).to(result_dtype(mel))
+        audio: Tensor = run(checked_mel(mel, self.spec)).to(result_dtype(mel))
         audio = audio if self.frames_first else audio[:, None]
         return audio[0] if unbatched else audio
 

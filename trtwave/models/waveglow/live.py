@@ -1,6 +1,7 @@
 """WaveGlow as a live module: NVIDIA/waveglow's, that of DeepLearningExamples and torch.hub, and NeMo's."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -12,21 +13,27 @@ from torch.overrides import TorchFunctionMode
 
 from trtwave.bundle.cases import MEL, Case
 from trtwave.errors import InputError
-from trtwave.models.live import Binding, Run, audio_of, checked_mel, result_dtype
+from trtwave.models.live import Arguments, Binding, NeedsGpuError, Run, audio_of, checked_mel, result_dtype
 from trtwave.models.options import read_options
 from trtwave.models.waveglow.spec import WaveGlowSpec
 from trtwave.models.workload import SIGMA
 
 
-def bind(module: nn.Module, spec: WaveGlowSpec) -> Binding:
-    owner = next((each for each in module.modules() if "convinv" in dict(each.named_children())), module)
+def find(module: nn.Module) -> tuple[nn.Module, str] | None:
+    owner = next((each for each in module.modules() if "convinv" in dict(each.named_children())), None)
+    if owner is None:
+        return None
     for kind in (_NeMo, _Nvidia):
         if callable(getattr(owner, kind.method, None)):
-            return kind(owner, spec)
+            return owner, kind.method
     raise InputError(
         f"{type(owner).__name__} has neither NVIDIA's `infer` nor NeMo's `{_NeMo.method}`. "
         "Give its `state_dict()` to `trtwave.build`, and call the vocoder that `trtwave.load` returns."
     )
+
+
+def bind(owner: nn.Module, method: str, spec: WaveGlowSpec) -> Binding:
+    return (_NeMo if method == _NeMo.method else _Nvidia)(owner, spec)
 
 
 class _Nvidia(Binding):
@@ -46,21 +53,19 @@ class _Nvidia(Binding):
             raise InputError(f"The module's `{self.method}` takes {self.signature}, expected a mel and then `sigma`.")
         self.mel_name = names[0]
 
-    def serve(self, run: Run, /, *args: Any, **kwargs: Any) -> Tensor:
-        call = self.signature.bind(*args, **kwargs)
-        for name, value in call.arguments.items():
-            if name not in (self.mel_name, *self.KNOWN) and value is not self.signature.parameters[name].default:
+    def serve(self, run: Run, arguments: Arguments) -> Tensor:
+        for name in arguments.keys() - {self.mel_name, *self.KNOWN}:
+            if not _is_default(arguments[name], self.signature.parameters[name]):
                 raise InputError(f"`{self.method}` was given `{name}`, which the engine does not have. Leave it out.")
-        call.apply_defaults()
-        mel = checked_mel(call.arguments[self.mel_name], self.spec)
+        mel = checked_mel(arguments[self.mel_name], self.spec)
         group, columns = self.spec.noise[0].shape(mel.shape[2])
-        audio = run(mel, z=self.noise(call.arguments, mel, columns))
+        audio: Tensor = run(mel, z=self.noise(arguments, mel, columns))
         if audio.shape[1] > group * columns:  # The module drops the samples past its last whole column.
             audio = audio[:, : group * columns]
         dtype = result_dtype(mel)
         return audio if audio.dtype == dtype else audio.to(dtype)
 
-    def noise(self, arguments: Mapping[str, Any], mel: Tensor, columns: int) -> Tensor:
+    def noise(self, arguments: Arguments, mel: Tensor, columns: int) -> Tensor:
         """Draws as the module does, so that a seed gives the same audio and leaves the generator in the same state."""
         sigma, batch = read_options(1, arguments["sigma"], 0, 0.0)[0].sigma, mel.shape[0]
         if batch > 1:
@@ -77,20 +82,22 @@ class _Nvidia(Binding):
         mel, z, audio = (torch.tensor(each, device=device) for each in (probe.mel, probe.inputs["z"], probe.audio))
         _forget_inverses(owner)
         try:
-            with _GivenNoise(z / SIGMA):
-                result = getattr(owner, self.method)(**{self.mel_name: mel}, sigma=SIGMA)
-        except (RuntimeError, TypeError, AssertionError):
-            if device.type != "cpu" or self.method != _Nvidia.method:
+            with _GivenNoise(z / SIGMA), torch.enable_grad():
+                result = getattr(owner, self.method)(**{self.mel_name: mel.clone().requires_grad_()}, sigma=SIGMA)
+        except (RuntimeError, TypeError, AssertionError) as error:
+            if device.type != "cpu" or self.method != _Nvidia.method or not re.search("(?i)cuda|nvidia", str(error)):
                 raise
-            # NVIDIA's `infer` makes its noise on a GPU. Its `forward` runs anywhere, and is the inverse.
+            # NVIDIA's `infer` makes its noise on a GPU, and detaches. Its `forward` runs anywhere, and is the inverse.
+            self.differentiable = False
             return replace(probe, inputs={MEL: probe.mel, "z": self.noise_of(owner, mel, audio).numpy()})
-        return replace(probe, audio=audio_of(result, audio.shape, self.method).float().cpu().numpy())
+        self.differentiable = audio_of(result, audio.shape, self.method).requires_grad
+        return replace(probe, audio=result.detach().float().cpu().numpy())
 
     def noise_of(self, owner: nn.Module, mel: Tensor, audio: Tensor) -> Tensor:
         """`forward` stacks the blocks in the order in which they leave, the reverse of the order of the draws."""
         result = owner((mel, audio))
         if result is None:
-            raise NotImplementedError("`infer` needs a GPU, and `forward` returns None")
+            raise NeedsGpuError("`infer` needs a GPU, and `forward` returns None")
         return torch.cat(result[0].split(self.blocks[::-1], 1)[::-1], 1)
 
 
@@ -105,7 +112,7 @@ class _NeMo(_Nvidia):
         if "z" in self.signature.parameters:  # Releases without it draw as NVIDIA's code does.
             self.blocks = [spec.group]
 
-    def noise(self, arguments: Mapping[str, Any], mel: Tensor, columns: int) -> Tensor:
+    def noise(self, arguments: Arguments, mel: Tensor, columns: int) -> Tensor:
         z = arguments.get("z")
         if z is None:
             return super().noise(arguments, mel, columns)
@@ -130,6 +137,11 @@ class _GivenNoise(TorchFunctionMode):
             self._rest = self._rest[:, result.shape[1] :]
             result.copy_(rows)
         return result
+
+
+def _is_default(value: Any, parameter: inspect.Parameter) -> bool:
+    variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return not value if variadic else value is parameter.default
 
 
 def _forget_inverses(owner: nn.Module) -> None:
