@@ -39,7 +39,7 @@ def random_model(
             weights[name] = rng.random(shape, np.float32)
             weights[name] -= 0.5
             weights[name] *= 12**0.5 * _deviation(name, shape, spec)
-    return WaveGlow(spec, weights, "random weights")
+    return WaveGlow(spec, weights, "random weights", sample_rate=22050)
 
 
 def _deviation(name, shape, spec):

@@ -37,9 +37,9 @@ def build(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        ("hop200_16khz", []),
-        ("hop200_state_dict", ["--hop", "200"]),
-        ("hop275", []),
+        ("hop200_16khz", ["--sampling-rate", "16000"]),
+        ("hop200_state_dict", ["--hop", "200", "--sampling-rate", "16000"]),
+        ("hop275", ["--sampling-rate", "22050"]),
         ("dilations_1248_1248", ["--dilations", "1,2,4,8,1,2,4,8"]),
         ("aliased_tensors", []),
         ("overflows_fp16", []),
@@ -54,6 +54,13 @@ def test_each_fork_gives_the_audio_of_its_own_code(cases, build, tmp_path, name,
         assert audio.shape[-1] == case["mel"].shape[-1] * vocoder.spec.hop
     assert snr(case["audio"], audio[..., :length]) >= 90
     assert not audio[..., length:].any()
+
+
+@pytest.mark.parametrize(("name", "flags"), [("hop200_16khz", []), ("hop200_state_dict", ["--hop", "200"])])
+def test_a_fork_of_another_hop_is_not_built_without_its_rate(cases, tmp_path, capsys, name, flags):
+    assert main(["build", str(cases / f"{name}.pt"), "-o", str(tmp_path / "bundle"), *CPU_FP32, *flags]) == 2
+    assert "--sampling-rate" in capsys.readouterr().err
+    assert not (tmp_path / "bundle").exists()
 
 
 def test_a_config_with_other_names_is_read(cases):
@@ -71,16 +78,15 @@ def test_the_average_beside_a_model_is_named_and_can_be_chosen(cases, capsys):
 
 
 def test_build_and_inspect_say_what_was_read_given_and_assumed(build, tmp_path, capsys):
-    torch.save(module_tree(random_model(4, 5, 2, (8,), hop=200)), checkpoint := tmp_path / "voice.pt")
+    torch.save(module_tree(random_model(4, 5, 2, (8,))), checkpoint := tmp_path / "voice.pt")
     printed = build(checkpoint, "--mel-fmax", 7600)
-    assert "warning: No sample rate is recorded" in printed
     assert main(["inspect", str(tmp_path / "bundle")]) == 0
     for text in printed, " ".join(capsys.readouterr().out.split()), build(tmp_path / "bundle", out="copy"):
         assert "sample rate 22050 Hz assumed (--sampling-rate)" in text
         assert "filters up to 7600 Hz given (--mel-fmax)" in text
-        assert "hop 200 samples read from the checkpoint: upsample.stride (--hop)" in text
+        assert "hop 256 samples read from the checkpoint: upsample.stride (--hop)" in text
 
-    (tmp_path / "train.yaml").write_text("audio: {sample_rate: 16000, hop_size: 200}")
+    (tmp_path / "train.yaml").write_text("audio: {sample_rate: 16000, hop_size: 256}")
     printed = build(checkpoint, "--config", tmp_path / "train.yaml")
     assert "sample rate 16000 Hz read from train.yaml: audio.sample_rate" in printed
     assert "warning" not in printed
@@ -92,7 +98,7 @@ def test_build_and_inspect_say_what_was_read_given_and_assumed(build, tmp_path, 
 def test_other_hops_and_dilations_are_split_batched_and_streamed_without_seams(build, tmp_path, hop, dilations):
     model = random_model(4, 5, 3, (8, 6), hop=hop, dilations=() if dilations == (1, 2, 4) else dilations)
     torch.save(state_dict(model), tmp_path / "voice.pt")
-    build(tmp_path / "voice.pt", "--hop", hop, "--dilations", ",".join(map(str, dilations)))
+    build(tmp_path / "voice.pt", "--hop", hop, "--sampling-rate", 24000, "--dilations", ",".join(map(str, dilations)))
     mel, reference = random_inputs(model.spec, 149)[0], model.reference()
 
     def assert_whole(audio, frames=149):

@@ -10,7 +10,7 @@ from tests.support import random_model
 from trtwave.audio.settings import MelSettings
 from trtwave.checkpoints.facts import table
 from trtwave.compiler.settings import settled
-from trtwave.errors import TrtwaveWarning
+from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.registry import load_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -61,10 +61,19 @@ def test_assumed_settings_make_way_for_given_ones():
     assert settled(BARE, {"n_fft": 512}).mel == replace(stock, window=512, n_fft=512)
 
 
-def test_an_unusual_hop_or_upsampler_makes_the_stock_settings_doubtful():
-    model = load_checkpoint(module_tree(random_model(2, 5, 1, (8,), hop=200, upsample_kernel=800)))
-    with pytest.warns(TrtwaveWarning, match="22050 Hz is assumed, but the hop is 200.*--sampling-rate"):
+@pytest.mark.parametrize("sizes", [{"hop": 200}, {"upsample_kernel": 2048}, {"bands": 20}], ids=str)
+def test_a_rate_is_assumed_only_for_nvidias_upsampler(sizes):
+    model = load_checkpoint(module_tree(random_model(2, layers=1, widths=(8,), **sizes)))
+    with pytest.raises(InputError, match=r"upsampler is not that of NVIDIA's.*--sampling-rate"):
         settled(model, {"window": 800})
+    compiled = settled(model, {}, needs_rate=False)
+    assert (compiled.mel, compiled.sample_rate) == (None, None)
+    given = settled(model, {"sample_rate": 16000, "window": 800})
+    assert given.mel == MelSettings(16000, 1024, model.spec.hop, 800, model.spec.bands)
+    assert settled(model, {}, given).mel == given.mel
+
+
+def test_an_unusual_upsampler_makes_the_stock_window_doubtful():
+    model = load_checkpoint(module_tree(random_model(2, 5, 1, (8,), hop=200, upsample_kernel=800)))
     with pytest.warns(TrtwaveWarning, match="1024 samples is assumed, but the upsampler has 800 taps.*--win-length"):
         settled(model, {"sample_rate": 16000})
-    assert settled(model, {"sample_rate": 16000, "window": 800}).mel == MelSettings(16000, 1024, 200, 800, 5)

@@ -45,6 +45,21 @@ class MelSettings:
         return self.n_fft // 2 + 1
 
 
+def check_rate(rate: int) -> None:
+    if not 0 < rate <= limits.SAMPLE_RATE:
+        raise InputError(f"The sample rate is {rate}, expected 0 < sample_rate <= {limits.SAMPLE_RATE}, in hertz.")
+
+
+def completed(**known: Any) -> MelSettings:
+    """The settings that are known, with stock values for the rest, changed only as far as it takes to fit them."""
+    hop = known.get("hop", MelSettings.hop)
+    stock_window = MelSettings.window if hop < MelSettings.window else 4 * hop
+    window = known.setdefault("window", known.get("n_fft", stock_window))
+    known.setdefault("n_fft", max(MelSettings.n_fft, 1 << (window - 1).bit_length()))
+    known.setdefault("fmax", min(MelSettings.fmax, known.get("sample_rate", MelSettings.sample_rate) / 2))
+    return MelSettings(**known)
+
+
 def settings_for(style: object, **given: object) -> MelSettings:
     """A style's stock settings, with those of `given` that are not None in their place."""
     if not isinstance(style, str) or style not in STYLES:

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 
+from trtwave.audio.conventions import MIN_BANDS
+from trtwave.audio.settings import MelSettings
 from trtwave.bundle.manifest import Fact
+
+RATE = "sample_rate"
 
 MEL_FLAGS = {
     "sample_rate": "--sampling-rate",
@@ -22,6 +26,11 @@ TITLES = {
     "fmax": "filters up to",
 }
 UNITS = {"sample_rate": "Hz", "fmin": "Hz", "fmax": "Hz", "hop": "samples", "window": "samples"}
+
+
+def has_published_bands(bands: int) -> bool:
+    """Whether a model's mel is that of the published vocoders. One too coarse for speech counts as a scale model."""
+    return bands == MelSettings.bands or bands < MIN_BANDS
 
 
 def shown(value: float | str) -> str:

@@ -1,79 +1,85 @@
-"""Decides a voice's mel settings from what was given, what an earlier build kept, and what the checkpoint says."""
+"""Decides a voice's sample rate and mel settings from the flags, an earlier build and the checkpoint."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from trtwave.audio.settings import MelSettings
+from msgspec import structs
+
+from trtwave.audio.settings import MelSettings, check_rate, completed
 from trtwave.bundle.manifest import Fact, Manifest
 from trtwave.checkpoints.config import warn
-from trtwave.checkpoints.facts import FLAGS, MEL_FLAGS, TITLES, UNITS, shown
+from trtwave.checkpoints.facts import FLAGS, RATE, shown
+from trtwave.errors import InputError
 from trtwave.models.interface import Model, Spec
 
-_FRONT_END = {"fmin", "fmax", "style"}
-"""These only make mels. The denoiser uses the other settings too."""
 
-
-def settled(model: Model[Spec], given: Mapping[str, Any], previous: Manifest | None = None) -> Model[Spec]:
-    """The model with its final mel settings, and a fact for each that matters. A doubtful assumption is a warning.
+def settled(
+    model: Model[Spec], given: Mapping[str, Any], previous: Manifest | None = None, *, needs_rate: bool = True
+) -> Model[Spec]:
+    """The model with its final sample rate and mel settings, and a fact for each.
 
     `given` overrides fields of `MelSettings`. `previous` is the manifest of the same weights that a build adds to.
+    An unknown rate is an error if `needs_rate`, and otherwise leaves the model with neither a rate nor mel settings.
     """
     spec, own = model.spec, {fact.name: fact for fact in model.facts}
-    base, earlier = model.mel or MelSettings(), _earlier_facts(previous)
-    values: dict[str, Any] = {}
-    facts: dict[str, Fact] = {}
-    for name, flag in FLAGS.items():
-        fact, kept = own.get(name), earlier.get(name)
-        if name in given:
-            values[name], facts[name] = given[name], Fact(name, "", "given", flag=flag)
-        elif previous and kept and (kept.source == "given" or not fact or fact.source == "assumed"):
-            values[name], facts[name] = getattr(previous.mel, name), kept
-        else:
-            values[name], facts[name] = getattr(base, name), fact or Fact(name, "", "assumed", flag=flag)
-        if fact and fact.source == "read" and name not in given and values[name] != getattr(base, name):
-            warn(f"The bundle keeps its {flag} {kept and kept.value}, though {fact.origin} gives {fact.value}.")
-    assumed = {name for name, fact in facts.items() if fact.source == "assumed"}
-    if "fmax" in assumed:
-        values["fmax"] = min(values["fmax"], values["sample_rate"] / 2)
-    if "n_fft" in assumed:
-        values["n_fft"] = max(values["n_fft"], 1 << (int(values["window"]) - 1).bit_length())
-    if "window" in assumed:
-        values["window"] = min(values["window"], values["n_fft"])
-    mel = MelSettings(**{**given, **values, "bands": spec.bands, "hop": spec.hop})
-    unused = set() if spec.takes_log_mel else assumed & _FRONT_END
+    has_mel = spec.takes_log_mel or model.mel is not None
+    names = list(FLAGS) if has_mel else [RATE]
+    if unused := [FLAGS[name] for name in given if name in FLAGS and name not in names]:
+        raise InputError(f"This model takes no mel, so it has no use for {unused[0]}. Leave it out.")
+    values, facts = _of_checkpoint(model), dict(own)
+    for name, (value, kept) in _of_earlier_build(previous).items():
+        read = own[name] if name in own and own[name].source != "assumed" else None
+        if kept.source == "given" or read is None:
+            if read and name not in given and values.get(name) != value:
+                warn(f"The bundle keeps its {kept.flag} {kept.value}, though {read.origin} gives {read.value}.")
+            values[name], facts[name] = value, kept
+    values |= given
+    facts |= {name: Fact(name, "", "given", flag=FLAGS[name]) for name in names if name in given}
+    others = [fact for name, fact in own.items() if name not in FLAGS]
+    if RATE not in values:
+        if needs_rate:
+            raise _unknown_rate(model)
+        return replace(model, mel=None, sample_rate=None, facts=tuple(others))
+
+    check_rate(values[RATE])
+    mel = completed(**values | {"bands": spec.bands, "hop": spec.hop}) if has_mel else None
+    if mel and "window" in model.doubts and "window" not in values:
+        warn(f"A window of {mel.window} samples is assumed, but {model.doubts['window']}. Give {FLAGS['window']}.")
+    final = vars(mel) if mel else values
     stated = [
-        Fact(name, shown(values[name]), fact.source, fact.origin, fact.flag)
-        for name, fact in facts.items()
-        if name not in unused
+        structs.replace(facts.get(name, Fact(name, "", "assumed", flag=FLAGS[name])), value=shown(final[name]))
+        for name in names
     ]
-    others = [fact for name, fact in own.items() if name not in facts]
-    _warn_of_doubts(model, mel, assumed)
-    return replace(model, mel=mel, facts=(*stated, *others))
+    return replace(model, mel=mel, sample_rate=values[RATE], facts=(*stated, *others))
 
 
-def _earlier_facts(previous: Manifest | None) -> dict[str, Fact]:
+def _of_checkpoint(model: Model[Spec]) -> dict[str, Any]:
+    """The settings that the loader stands by. The sizes that it merely completed make way for those that are given."""
+    values: dict[str, Any] = {RATE: model.sample_rate} if model.sample_rate else {}
+    if model.mel:
+        read = {fact.name for fact in model.facts if fact.source != "assumed"} if model.facts else FLAGS
+        values |= {name: getattr(model.mel, name) for name in FLAGS if name in read or name in (RATE, "style")}
+    if RATE in model.doubts:
+        values.pop(RATE, None)
+    return values
+
+
+def _of_earlier_build(previous: Manifest | None) -> dict[str, tuple[Any, Fact]]:
     """What was read or given. The first release kept no facts, but a setting that is not the stock one was meant."""
-    if previous is None or previous.facts:
-        return {fact.name: fact for fact in previous.facts if fact.source != "assumed"} if previous else {}
-    values = {name: getattr(previous.mel, name) for name in FLAGS}
-    return {
-        name: Fact(name, shown(value), "given", "to an earlier build", FLAGS[name])
+    if previous is None:
+        return {}
+    values = {name: getattr(previous.mel, name) for name in FLAGS} if previous.mel else {RATE: previous.sample_rate}
+    facts = previous.facts or [
+        Fact(name, shown(value), "given", "to an earlier build", FLAGS[name])
         for name, value in values.items()
-        if value != getattr(MelSettings, name)
-    }
+        if value not in (None, getattr(MelSettings, name))
+    ]
+    return {fact.name: (values[fact.name], fact) for fact in facts if fact.name in values and fact.source != "assumed"}
 
 
-def _warn_of_doubts(model: Model[Spec], mel: MelSettings, assumed: set[str]) -> None:
-    doubts = dict(model.doubts)
-    if mel.hop != MelSettings.hop:
-        doubts["sample_rate"] = (
-            f"the hop is {mel.hop}, and voices whose hop is not {MelSettings.hop} often have another"
-        )
-    for name, flag in MEL_FLAGS.items():
-        if name in assumed and name in doubts:
-            value = f"{shown(getattr(mel, name))} {UNITS.get(name, '')}".strip()
-            warn(
-                f"No {TITLES.get(name, name)} is recorded, so {value} is assumed, but {doubts[name]}. "
-                f"Give {flag}, or the training config with --config."
-            )
+def _unknown_rate(model: Model[Spec]) -> InputError:
+    reason = model.doubts.get(RATE, "the model records none")
+    return InputError(
+        f"The sample rate is not known, since {reason}. Give it with {FLAGS[RATE]} (from Python, `sample_rate`)."
+    )

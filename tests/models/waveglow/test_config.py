@@ -89,8 +89,8 @@ def test_settings_that_cannot_be_followed_draw_a_warning(tmp_path, old, new, mes
 
 def test_an_unusual_upsampler_without_a_hop_asks_for_one(tmp_path):
     torch.save(state_dict(random_model(hop=200, upsample_kernel=800)), tmp_path / "x.pt")
-    with pytest.warns(TrtwaveWarning, match="give --hop"):
-        assert load_checkpoint(tmp_path / "x.pt").spec.hop == 256
+    with pytest.raises(InputError, match=r"800 taps.*give --hop.*--sampling-rate"):
+        load_checkpoint(tmp_path / "x.pt")
     assert load_checkpoint(tmp_path / "x.pt", hop=200).spec.hop == 200
     for hop in (0, -8, 4, 808):
         with pytest.raises(InputError, match=f"the hop is {hop} samples"):

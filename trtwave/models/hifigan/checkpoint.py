@@ -9,6 +9,7 @@ from trtwave.audio.settings import MelSettings
 from trtwave.bundle.manifest import Fact
 from trtwave.checkpoints.config import Config
 from trtwave.checkpoints.containers import Contents
+from trtwave.checkpoints.facts import RATE
 from trtwave.checkpoints.mel_config import MelConfig, saved_facts
 from trtwave.checkpoints.weight_sets import choose, tensors_under
 from trtwave.checkpoints.weights import Weights, check_finite, fused
@@ -16,6 +17,7 @@ from trtwave.errors import InputError
 from trtwave.models.hifigan import geometry, piper
 from trtwave.models.hifigan.layouts import check_shapes, find_prefixes, read_kernels, renamed
 from trtwave.models.hifigan.model import MEAN, SCALE, HifiGan, Metadata
+from trtwave.models.hifigan.sizes import published_rate
 from trtwave.models.hifigan.spec import Features, HifiGanSpec
 from trtwave.models.interface import Hints
 
@@ -54,8 +56,15 @@ def read(contents: Contents, hints: Hints) -> HifiGan:
     check_finite(weights)
 
     mel, mel_facts = _mel(contents, spec, saved)
+    doubts = {}
+    if not any(fact.name == RATE for fact in mel_facts):
+        if rate := published_rate(spec):
+            mel = replace(mel, sample_rate=rate)
+        else:
+            doubts[RATE] = "no config gives it, and the model is not one that was published at a single rate"
     layout = ", ".join([contents.container, "HiFi-GAN" + (f" under {prefix[:-1]!r}" if prefix else ""), *traits])
-    model = HifiGan(spec, weights, layout, mel, (*mel_facts, *facts, *choice), latents=saved.latents if saved else b"")
+    latents = saved.latents if saved else b""
+    model = HifiGan(spec, weights, layout, mel, (*mel_facts, *facts, *choice), doubts, latents=latents)
     return piper.completed(model, contents) if contents.container == piper.CONTAINER else model
 
 
@@ -79,7 +88,7 @@ def _settle_normalisation(weights: Weights, config: Config) -> list[Fact]:
     return [setting.fact("normalisation", "on" if MEAN in weights else "off", "--config")]
 
 
-def _mel(contents: Contents, spec: HifiGanSpec, saved: Metadata | None) -> tuple[MelSettings | None, tuple[Fact, ...]]:
+def _mel(contents: Contents, spec: HifiGanSpec, saved: Metadata | None) -> tuple[MelSettings, tuple[Fact, ...]]:
     # A VITS's config gives the bands of the mel in its loss, which are not its decoder's.
     configs = MelConfig(contents, None if spec.features == "latents" else spec.bands, spec.hop)
     if (hop := configs.found.get("hop")) and hop.value != spec.hop:

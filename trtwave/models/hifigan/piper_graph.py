@@ -45,6 +45,7 @@ def split(data: bytes, config: bytes | None) -> Contents:
         raise InputError("its weights are in other files; save the voice as one file")
 
     entries = _entries(graph, convolutions)
+    entries |= {each.key: each.value for each in proto.metadata_props if each.key == "sample_rate"}  # sherpa-onnx's
     encoder, decoder = _halves(proto, convolutions["dec.conv_pre"].input[0])
     ids = _sentence_ids(config)
     silent = np.array([0, 1, 0], np.float32)  # No noise, and the usual pace.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trtwave.checkpoints.facts import has_published_bands
 from trtwave.models.hifigan.spec import Block, HifiGanSpec, Stage
 
 V1 = HifiGanSpec(
@@ -24,3 +25,12 @@ V3 = HifiGanSpec(
 SPEECH_T5 = replace(V1, stages=(Stage(4, 8),) * 4)
 
 KNOWN = {"V1 and V2": V1, "V3": V3, "SpeechT5": SPEECH_T5}
+
+
+def published_rate(spec: HifiGanSpec) -> int | None:
+    """The rate of the published model that has this upsampler. VITS's voices share theirs at several rates."""
+    if not has_published_bands(spec.bands):
+        return None
+    if spec.features == "log-mel" and spec.stages in (V1.stages, V3.stages):
+        return 22050
+    return 16000 if spec.features == "log10-mel" and spec.stages == SPEECH_T5.stages else None

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from trtwave.audio.settings import MelSettings
 from trtwave.checkpoints.config import CHECKPOINT, Setting, warn
 from trtwave.checkpoints.containers import IN_MEMORY, Contents
+from trtwave.checkpoints.facts import RATE
 from trtwave.checkpoints.mel_config import SAVED, MelConfig, Reading, saved_facts
 from trtwave.checkpoints.weight_sets import choose, tensors_under
 from trtwave.checkpoints.weights import DIVERGED, Weights, check_finite
@@ -31,7 +33,7 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
 
     stride = Reading(saved.hop, SAVED) if saved else modules.stride
     configs = MelConfig(contents, sizes.bands, int(stride.value) if stride else hints.hop)
-    hop, hop_fact = config.settle_hop(hints.hop, stride or configs.found.get("hop"), sizes.upsample_kernel)
+    hop, hop_fact = config.settle_hop(hints.hop, stride or configs.found.get("hop"), sizes)
     if saved:
         own_dilations = Setting(saved.dilations, SAVED) if isinstance(saved.dilations, tuple) else None
         own_coupling: Setting | None = Setting(saved.glow_old, SAVED)
@@ -59,6 +61,9 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
             f"If they do not double up to {spec.dilations[-1]}, give --dilations."
         )
     doubts = {}
+    is_stock = spec.hop == config.STOCK_HOP and config.has_stock_upsampler(spec)
+    if not is_stock and not any(fact.name == RATE for fact in mel_facts):
+        doubts[RATE] = "the checkpoint records none, and its upsampler is not that of NVIDIA's 22,050 Hz model"
     if spec.upsample_kernel != config.STOCK_UPSAMPLE_KERNEL:
         doubts["window"] = f"the upsampler has {spec.upsample_kernel} taps, which is usually the window"
 
@@ -67,7 +72,8 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
     place = f" under {prefix.removesuffix('.')!r}" if prefix else ""
     coupling = ["odd flows swap halves (glow_old)"] if glow_old else []
     layout = ", ".join([contents.container, kind + place, *traits, *coupling])
-    return WaveGlow(spec, weights, layout, mel, (*mel_facts, hop_fact, dilations_fact, coupling_fact, *choice), doubts)
+    facts = *mel_facts, hop_fact, dilations_fact, coupling_fact, *choice
+    return WaveGlow(spec, weights, layout, mel, facts, doubts, sample_rate=(mel or MelSettings).sample_rate)
 
 
 def _check_values(weights: Weights) -> None:

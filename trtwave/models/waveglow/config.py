@@ -6,6 +6,7 @@ from typing import Any
 from trtwave.bundle.manifest import Fact
 from trtwave.checkpoints.config import CHECKPOINT, Setting, key_of, paths_of, setting_at, settings_in, warn
 from trtwave.checkpoints.config_files import ConfigFile
+from trtwave.checkpoints.facts import has_published_bands
 from trtwave.checkpoints.mel_config import Reading
 from trtwave.errors import InputError
 from trtwave.models.waveglow.spec import WaveGlowSpec, stock_dilations
@@ -56,7 +57,12 @@ class Modules:
                 )
 
 
-def settle_hop(given: int | None, recorded: Reading | None, upsample_kernel: int) -> tuple[int, Fact]:
+def has_stock_upsampler(sizes: WaveGlowSpec) -> bool:
+    """Whether its tensor has the shape of NVIDIA's, whose hop and rate may then be assumed."""
+    return sizes.upsample_kernel == STOCK_UPSAMPLE_KERNEL and has_published_bands(sizes.bands)
+
+
+def settle_hop(given: int | None, recorded: Reading | None, sizes: WaveGlowSpec) -> tuple[int, Fact]:
     if recorded is not None:
         hop = int(recorded.value)
         if given not in (None, hop):
@@ -64,10 +70,10 @@ def settle_hop(given: int | None, recorded: Reading | None, upsample_kernel: int
         return hop, Fact("hop", str(hop), "read", recorded.origin, "--hop")
     if given is not None:
         return given, Fact("hop", str(given), "given", flag="--hop")
-    if upsample_kernel != STOCK_UPSAMPLE_KERNEL:
-        warn(
-            f"The checkpoint records no hop, and its upsampler has {upsample_kernel} taps, which is usually four hops. "
-            f"If the hop is not {STOCK_HOP}, give --hop."
+    if not has_stock_upsampler(sizes):
+        raise InputError(
+            f"it records no hop, and its upsampler has {sizes.bands} bands and {sizes.upsample_kernel} taps, unlike "
+            "NVIDIA's; give --hop and --sampling-rate, or the training config with --config"
         )
     return STOCK_HOP, Fact("hop", str(STOCK_HOP), "assumed", flag="--hop")
 
