@@ -65,7 +65,7 @@ class Session:
     """
 
     def __init__(self, target: Target, request: Request, device: int | str | None, progress: Progress) -> None:
-        self._target, self._request = target, replace(request, needs_rate=False, mel={"sample_rate": 22050})
+        self._target, self._request = target, replace(request, needs_rate=False)
         self._device, self._progress, self._lock = device, Reworded(progress), threading.RLock()
         self._state: _State | None = None
         self._earlier: dict[tuple[str, Gpu | None], Vocoder] = {}

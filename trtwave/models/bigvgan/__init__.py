@@ -1,0 +1,1 @@
+"""BigVGAN, versions 1 and 2."""

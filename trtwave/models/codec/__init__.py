@@ -1,0 +1,1 @@
+"""What DAC and SNAC share: their layers, and the names of their tensors."""

@@ -1,0 +1,1 @@
+"""The decoder of DAC, the Descript Audio Codec."""

@@ -1,0 +1,14 @@
+"""DAC's decoder in plain PyTorch."""
+
+from torch import Tensor
+
+from trtwave.models.codec.module import Codec, Sizes
+
+
+class Dac(Codec):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes, exact_length=False)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        """Codes [B, codebooks, T] to audio [B, 1, samples]."""
+        return self.audio_of([codebook(codes[:, i]) for i, codebook in enumerate(self.codebooks)])

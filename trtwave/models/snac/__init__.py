@@ -1,0 +1,1 @@
+"""The decoder of SNAC, a codec whose codebooks run at several rates."""
