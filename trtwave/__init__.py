@@ -1,4 +1,4 @@
-"""A deployment compiler for the WaveGlow and HiFi-GAN vocoders."""
+"""A deployment compiler for WaveGlow, HiFi-GAN and other convolutional audio decoders."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from trtwave.runtime.load import load
     from trtwave.runtime.vocoder import Vocoder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["TrtwaveError", "TrtwaveWarning", "Vocoder", "build", "compile", "load", "mel"]
 
 _HOMES = {

@@ -5,6 +5,8 @@ class TrtwaveError(Exception):
     """Base of every error that a user can cause."""
 
     exit_status = 1
+    index: int | None = None
+    """In a call with several utterances or streams, the one at fault."""
 
 
 class InputError(TrtwaveError, ValueError):

@@ -124,14 +124,16 @@ def leak_between_utterances(executor, segments):
     """Lays the utterances end to end with no gap, so that each one's edges hear its neighbours."""
     inputs = {name: np.concatenate([segment.inputs[name] for segment in segments], axis=1) for name in ("mel", "z")}
     audio = np.empty(inputs["mel"].shape[1] * executor.spec.hop, np.float32)
-    executor.run_again([replace(segments[0], inputs=inputs, out=audio)])
+    executor.run_again([replace(segments[0], inputs=inputs, out=audio, frames=inputs["mel"].shape[1])])
     for segment, part in zip(segments, np.split(audio, len(segments)), strict=True):
         segment.out[...] = part
 
 
 def build_small(model, out, arch=(), backends=("cuda",), **more):
     """Builds with a profile whose shapes are quick to verify. Without `arch` it builds only the ONNX model."""
-    request = Request(arch=arch or ["cpu"], backends=backends if arch else (), **SMALL_PROFILE | more)
+    request = Request(
+        arch=arch or ["cpu"], backends=backends if arch else (), **SMALL_PROFILE | {"precision": "fp16"} | more
+    )
     return build_bundle(model, out, request)
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,12 +9,16 @@ import pytest
 import trtwave
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Traits
+from trtwave.bundle.pack import pack
 from trtwave.bundle.shapes import Profile, Shape
 from trtwave.core.native import Native
 from trtwave.errors import InputError
 from trtwave.models.registry import load_checkpoint
 from trtwave.verify.verifier import Verifier
 
+pytest_plugins = ["tests.bundle.fixtures"]
+
+NEW_FIELDS = "checksums", "sample_rate"
 VERSION_1 = Path(__file__).with_name("version1")
 """A small random model, as the first release stored it. Every release must open it: never rebuild it."""
 
@@ -90,6 +95,8 @@ def test_a_path_that_leaves_the_bundle_is_refused(edited, field, path):
         lambda manifest: manifest["spec"].update(group=2),
         lambda manifest: manifest["mel"].update(sample_rate=-1),
         lambda manifest: manifest["mel"].update(n_fft=64),
+        lambda manifest: manifest["mel"].update(sample_rate=32050),
+        lambda manifest: manifest["mel"].update(fmax=7000),
         lambda manifest: manifest["context"].update(left=-1),
         lambda manifest: manifest["profile"].update(max=[0, 0]),
         lambda manifest: manifest["engines"][0].update(files={}),
@@ -105,6 +112,27 @@ def test_a_manifest_that_is_no_json_object_is_refused(tmp_path, text):
     (tmp_path / "manifest.json").write_bytes(text)
     with pytest.raises(InputError, match="damaged, or is not a trtwave manifest"):
         Bundle.open(tmp_path)
+
+
+def test_every_changed_digit_of_a_manifest_is_caught(tiny_bundle):
+    path = tiny_bundle / "manifest.json"
+    text = path.read_text()
+    for digit in re.finditer(r"(?<![0-9a-f])[1-8]", text):
+        path.write_text(text[: digit.start()] + str(int(digit[0]) + 1) + text[digit.end() :])
+        with pytest.raises(InputError, match="has changed since it was written"):
+            Bundle.open(tiny_bundle)
+    path.write_text(json.dumps(json.loads(text) | {"licence": "CC0"}, sort_keys=True), encoding="utf-8-sig")
+    assert Bundle.open(tiny_bundle).sample_rate == 22050
+
+
+def test_a_packed_manifest_without_checksums_is_checked_against_its_facts(tiny_bundle, tmp_path):
+    path = pack(Bundle.open(tiny_bundle), tmp_path / "packed").root / "manifest.json"
+    manifest = {name: each for name, each in json.loads(path.read_text()).items() if name not in NEW_FIELDS}
+    path.write_text(json.dumps(manifest))
+    assert Bundle.open(path.parent).sample_rate == 22050
+    path.write_text(json.dumps(manifest | {"mel": manifest["mel"] | {"sample_rate": 32050}}))
+    with pytest.raises(InputError, match="sample_rate is 32050 in one place and 22050 in another"):
+        Bundle.open(path.parent)
 
 
 def test_a_manifest_saved_on_windows_opens(tmp_path):

@@ -5,6 +5,7 @@ import msgspec
 import pytest
 
 import trtwave
+from tests.audio.disks import full_disk
 from tests.bundle.doubles import A10, build_small, snapshot
 from tests.support import snr
 from trtwave.bundle.bundle import Bundle
@@ -133,6 +134,15 @@ def test_packing_again_replaces_the_engines_and_keeps_the_users_files(fleet, tmp
     (out / "NOTES").write_text("mine")
     packed = pack(fleet, out, [86])
     assert files(out) == {"manifest.json", "NOTES", *packed.manifest.listing()}
+
+
+def test_a_full_disk_is_not_blamed_on_the_source(fleet, tmp_path, capsys):
+    with full_disk(2000):
+        assert main(["pack", str(fleet.root), "-o", str(tmp_path / "out")]) == 1
+    error = capsys.readouterr().err
+    assert f"no room to write in {tmp_path / 'out'}" in error
+    assert str(fleet.root) not in error
+    assert not (tmp_path / "out").exists()
 
 
 def test_full_weights_are_never_overwritten(fleet, tmp_path):

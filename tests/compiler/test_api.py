@@ -26,13 +26,15 @@ def test_build_takes_what_is_in_memory(source, arch):
 
 
 WRONG = {
-    "checkpoint": [3, b"voice.pt", [1], torch.zeros(1)],
+    "source": [3, b"voice.pt", [1], torch.zeros(1)],
     "out": [3, b"out", ["out"]],
     "arch": [object()],
     "backends": [3],
-    "precision": [torch.float16, None],
+    "precision": [torch.float16],
     "profile": [3, "1x1"],
-    "glow_old": ["no", None],
+    "glow_old": ["no"],
+    "example": [torch.zeros(1, 80, 3)],
+    "sample_rate": [22050.5],
     "hop": ["200", 200.5],
     "dilations": ["1,2", [1, 2.5], 4],
     "weights_key": [1],
@@ -47,7 +49,7 @@ WRONG = {
 @pytest.mark.parametrize(("name", "value"), [(name, value) for name in WRONG for value in WRONG[name]])
 def test_build_names_an_argument_of_the_wrong_type(tmp_path, name, value):
     with pytest.raises(InputError, match=name):
-        trtwave.build(**{"checkpoint": None, "out": tmp_path / "out"} | {name: value})
+        trtwave.build(**{"source": None, "out": tmp_path / "out"} | {name: value})
     assert not any(tmp_path.iterdir())
 
 

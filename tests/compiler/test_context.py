@@ -8,6 +8,8 @@ from tests.support import random_inputs, random_model, snr
 from trtwave.audio.denoiser import Denoiser
 from trtwave.audio.settings import MelSettings
 from trtwave.backends.onnxruntime.run import OnnxRuntimeExecutor
+from trtwave.bundle.shapes import Context
+from trtwave.compiler import measure
 from trtwave.compiler.export import export_onnx
 from trtwave.compiler.measure import measure_bias, measure_context
 from trtwave.models.registry import load_checkpoint
@@ -62,6 +64,13 @@ def test_a_model_that_reaches_past_the_first_span_is_measured_further():
     reference, window = model.reference(), slice(150 - context.left, 151 + context.right)
     part = reference.infer(mel[:, window], z[:, window]).reshape(-1, 8)[context.left]
     assert snr(reference.infer(mel, z).reshape(-1, 8)[150], part) > 80
+
+
+def test_measuring_ends_when_the_right_field_is_the_wider(monkeypatch):
+    model, runs = random_model(hop=8, upsample_kernel=32, layers=5, widths=(8, 8, 6)), iter(range(5))
+    monkeypatch.setattr(type(model.spec), "receptive_field", Context(2, 80))
+    monkeypatch.setattr(measure, "_disturbed", lambda *_: (next(runs), 40))
+    assert measure_context(model, random_inputs(model.spec, 7)[0]) == Context(2, 50)
 
 
 def test_the_theoretical_context_is_exactly_the_receptive_field():

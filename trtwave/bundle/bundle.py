@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from trtwave.audio.denoiser import Denoiser
 from trtwave.bundle import store
 from trtwave.bundle.cases import Case, Inputs, read_cases
+from trtwave.bundle.cross_check import contradiction
 from trtwave.bundle.manifest import BIAS, GOLDEN, PACKED_VERSION, WEIGHTS, Engine, Manifest
 from trtwave.core.arch import arch_name
 from trtwave.core.precision import Precision
@@ -26,7 +27,10 @@ class Bundle:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(*store.read(Path(path), Manifest, PACKED_VERSION))
+        bundle = cls(*store.read(Path(path), Manifest, PACKED_VERSION))
+        if not bundle.store.has_checksums and (fault := contradiction(bundle.store, bundle.manifest)):
+            raise store.damaged_manifest(Path(path), fault)
+        return bundle
 
     @property
     def root(self) -> Path:

@@ -19,6 +19,8 @@ ONNX = "model.onnx"
 WEIGHTS = "weights.safetensors"
 BIAS = "denoiser.npy"
 GOLDEN = "golden.npz"
+GIVEN = "given-"
+"""Starts the name of a file that the user gave to a build, such as `given-config.json`. Later builds read it again."""
 
 ONNX_BACKEND = "onnxruntime"
 
@@ -101,10 +103,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     sample_rate: int | None = None
     """In Hz. None for a compiled module, which returns samples and never needs a rate."""
     context: Context
-    """As measured on this model, with a margin."""
+    """The receptive field, or for a vocoder of log-mels what was measured on speech, with a margin."""
     precision: Precision
+    """The one that `load` prefers on a GPU. Each engine records its own."""
     profile: Profile
-    """Both as in the latest build. Each engine records its own."""
+    """As in the latest build. Each engine records its own."""
     tools: dict[str, str]
     files: Files
     """The weights, the denoiser's bias and the golden cases."""
@@ -115,6 +118,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """How far the largest activation of the fp16 model stays under fp16's maximum, on the golden speech."""
     packed: bool = False
     """It holds only what its engines need: no full weights, and the ONNX model only if that was chosen."""
+    build_key: str | None = None
+    """A hash of all that decides `files` and the ONNX model: the model, its example, and the code that built them."""
+    source_key: str | None = None
+    """A hash of the checkpoint's path, relative to the bundle."""
 
     def __post_init__(self) -> None:
         if self.mel and self.sample_rate is None:  # Release 0.1 kept the rate only there.

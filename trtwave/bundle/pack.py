@@ -7,14 +7,15 @@ from pathlib import Path
 import msgspec
 
 from trtwave.bundle.bundle import Bundle
-from trtwave.bundle.manifest import ONNX_BACKEND, PACKED_VERSION, WEIGHTS, Engine
+from trtwave.bundle.manifest import GIVEN, ONNX_BACKEND, PACKED_VERSION, WEIGHTS, Engine
 from trtwave.bundle.publish import Draft, draft
 from trtwave.bundle.store import MANIFEST, Store
 from trtwave.core.arch import arch_name
+from trtwave.core.disk import reporting_a_full_disk
 from trtwave.core.files import remove
 from trtwave.core.hashes import Files
 from trtwave.core.progress import SILENT, Progress
-from trtwave.errors import InputError
+from trtwave.errors import BuildError, InputError
 from trtwave.tuning.record import FILE_NAME as TACTICS
 
 
@@ -30,12 +31,12 @@ def pack(
         source.manifest,
         version=PACKED_VERSION,
         packed=True,
-        files={name: file for name, file in source.manifest.files.items() if name != WEIGHTS},
+        files={name: file for name, file in source.manifest.files.items() if not name.startswith((WEIGHTS, GIVEN))},
         engines=tuple(map(_without_logs, _choose(source, archs, backends))),
     )
     if out.resolve() == source.root.resolve():
         raise InputError(f"{out} is the bundle that is being packed. Name another folder with -o.")
-    with draft(out, progress) as pending:
+    with reporting_a_full_disk(out), draft(out, progress) as pending:
         replaced, listing = _replaced(out), manifest.listing()
         _copy(source, listing, pending, progress)
         pending.publish(manifest, listing)
@@ -104,5 +105,7 @@ def _copy(source: Bundle, listing: Files, pending: Draft, progress: Progress) ->
             if source.store.path(name).is_file():
                 shutil.copyfile(source.store.path(name), copies.path(name))
             if fault := copies.damage({name: file}):
-                raise source.damaged(fault)
+                if source.store.damage({name: file}):
+                    raise source.damaged(fault)
+                raise BuildError(f"In {pending.root}, the copy of {fault}. Check that disk, or name another with -o.")
             advance(file.size)

@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from trtwave.bundle.store import INCOMING, MANIFEST, Store, format_of, incoming, is_bundle
+from trtwave.bundle.store import INCOMING, MANIFEST, Store, encode, format_of, incoming, is_bundle
 from trtwave.core.files import flush, remove
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError
@@ -36,7 +36,7 @@ class Draft:
 
     def publish(self, manifest: msgspec.Struct, listing: Collection[str]) -> None:
         """Makes the draft the bundle, and removes the engine folders that hold none of the files in `listing`."""
-        data = msgspec.json.format(msgspec.json.encode(manifest), indent=2) + b"\n"
+        data = encode(manifest)
         pending = self.root / INCOMING / MANIFEST
         pending.write_bytes(data)
         self.folder.rename(incoming(self.root, data))

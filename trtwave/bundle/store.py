@@ -7,12 +7,12 @@ until they have all been put in place, and readers look there first, so a bundle
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from trtwave.core import text
-from trtwave.core.hashes import Files, damage
+from trtwave.core.hashes import Files, damage, fingerprint
 from trtwave.errors import InputError
 
 MANIFEST = "manifest.json"
@@ -30,11 +30,18 @@ class _Header(msgspec.Struct):
     version: int
 
 
+class _Sealed(msgspec.Struct):
+    checksums: dict[str, str] = {}
+    """Of each other field of the manifest. Release 0.1 wrote none."""
+
+
 @dataclass(frozen=True)
 class Store:
     root: Path
     overlay: Path | None
     """Holds files that take the place of the root's."""
+    has_checksums: bool = True
+    """Whether the manifest's own values have been checked."""
 
     def path(self, name: str) -> Path:
         """Where the file or the engine folder with this relative path is now."""
@@ -53,6 +60,13 @@ def incoming(root: Path, manifest: bytes) -> Path:
     return root / INCOMING / hashlib.sha256(manifest).hexdigest()[:16]
 
 
+def encode(manifest: msgspec.Struct) -> bytes:
+    """With a checksum for each field, so that a reader may ignore those that it does not know."""
+    fields = msgspec.json.decode(msgspec.json.encode(manifest))
+    checksums = {name: fingerprint(value) for name, value in fields.items()}
+    return msgspec.json.format(msgspec.json.encode(fields | {"checksums": checksums}), indent=2) + b"\n"
+
+
 def read(root: Path, kind: type[M], version: int) -> tuple[Store, M]:
     """Opens a bundle whose manifest has at most this `version`."""
     data = _manifest_bytes(root)
@@ -65,11 +79,14 @@ def read(root: Path, kind: type[M], version: int) -> tuple[Store, M]:
                 f"{root} has format version {header.version}, and this trtwave reads up to version {version}. "
                 "Upgrade trtwave, or build a new bundle with this release."
             )
+        checksums, fields = _decode(data, _Sealed).checksums, _decode(data, dict[str, Any])
+        if changed := [name for name, checksum in checksums.items() if fingerprint(fields.get(name)) != checksum]:
+            raise damaged_manifest(root, f"its `{changed[0]}` has changed since it was written")
         manifest = _decode(data, kind)
     except _UNREADABLE as error:
         raise damaged_manifest(root, error) from error
     waiting = incoming(root.absolute(), data)
-    return Store(root.absolute(), waiting if waiting.is_dir() else None), manifest
+    return Store(root.absolute(), waiting if waiting.is_dir() else None, bool(checksums)), manifest
 
 
 def damaged_manifest(root: Path, fault: object) -> InputError:

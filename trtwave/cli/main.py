@@ -22,7 +22,7 @@ from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 
 COMMANDS = {
     "demo": "build the demo voice, verify it and write a WAV",
-    "build": "compile a checkpoint into a bundle of engines",
+    "build": "compile a checkpoint or an ONNX model into a bundle of engines",
     "infer": "turn mels or recordings into WAV files",
     "verify": "verify a bundle's engines against PyTorch",
     "bench": "time a bundle's engines beside PyTorch",
@@ -97,7 +97,7 @@ def _parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Na
 
 def _exit_with_usage(argv: Sequence[str]) -> NoReturn:
     """Prints the help, the version, or what is wrong with a line that names no command."""
-    parser = argparse.ArgumentParser("trtwave", description="A deployment compiler for WaveGlow and HiFi-GAN.")
+    parser = argparse.ArgumentParser("trtwave", description="A compiler for WaveGlow and other audio decoders.")
     parser.add_argument("--version", action="version", version=f"trtwave {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

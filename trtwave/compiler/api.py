@@ -1,23 +1,23 @@
-"""`trtwave.build`: turns a caller's arguments into a request, and builds it."""
+"""`trtwave.build`: turns a caller's arguments into a model and a request, and builds it."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from trtwave.bundle.bundle import weights_of
+from trtwave.bundle.publish import check_destination
 from trtwave.bundle.shapes import Profile
 from trtwave.compiler.build import build_bundle
 from trtwave.compiler.cached import cached_build
-from trtwave.compiler.live.judge import isolated, judge
-from trtwave.compiler.live.stand_in import bind
+from trtwave.compiler.live.judge import isolated
+from trtwave.compiler.live.targets import model_of
+from trtwave.compiler.previous import read_for, read_source
 from trtwave.compiler.request import PATH, check_type, hints_of, request_of
-from trtwave.core.files import cache_folder
 from trtwave.core.gpu import find_gpu
-from trtwave.core.hashes import fingerprint
 from trtwave.core.precision import Precision
 from trtwave.core.progress import SILENT, Progress
 from trtwave.models.registry import load_checkpoint
@@ -25,14 +25,16 @@ from trtwave.models.waveglow.voice import DEMO_VOICE
 
 
 def build(
-    checkpoint: str | os.PathLike[str] | nn.Module | Mapping[str, Any] | None,
+    source: str | os.PathLike[str] | nn.Module | Mapping[str, Any] | None,
     out: str | os.PathLike[str] | None = None,
-    arch: str | float | Iterable[str | float] | None = None,
-    backends: str | Iterable[str] | None = None,
-    precision: Precision = "fp16",
+    example: Any = None,
+    sample_rate: int | None = None,
+    precision: Precision | None = None,
     profile: Profile | Sequence[Sequence[int]] | None = None,
     *,
-    glow_old: bool = False,
+    arch: str | float | Iterable[str | float] | None = None,
+    backends: str | Iterable[str] | None = None,
+    glow_old: bool | None = None,
     hop: int | None = None,
     dilations: Sequence[int] | None = None,
     weights_key: str | None = None,
@@ -42,32 +44,46 @@ def build(
     options: Mapping[str, Any] | None = None,
     progress: Progress = SILENT,
 ) -> Path:
-    """Compiles a voice into the bundle `out`, or into one in the cache folder, and returns the bundle's path.
+    """Compiles a model into the bundle `out`, or into one in the cache folder, and returns the bundle's path.
 
-    `checkpoint` is a file, a bundle, a state dict, a torch module, or None for the demo voice. A module's own code is
-    run, and the module is refused if it computes something other than its engines would.
+    `source` is a checkpoint, an ONNX file, a bundle, a state dict, a torch module, or None for the demo voice. A module
+    is refused if its own code computes something other than its engines would.
+
+    `example` holds typical inputs, with a batch axis. For a module it is the arguments of a call: a tensor, a tuple or
+    a dict of keywords. For an ONNX file it is a dict of arrays, or an `.npz` file. `sample_rate` is in Hz.
 
     `arch` and `backends` take one name or several: by default this machine's GPU, and every back end that can target
-    it. `profile` is the minimum, optimal and maximum (batch, frames). A bundle of the same weights keeps its other
-    engines.
+    it. `precision` is by default fp16 for a GPU and fp32 for the CPU. `profile` is the minimum, optimal and maximum
+    (batch, frames). A bundle of the same tensors keeps its other engines, and whatever was given to it before.
 
     `glow_old`, `hop`, `dilations` and the file `config` say what a bare state dict cannot show, and `weights_key`
-    chooses among several sets of weights. `mel` overrides the checkpoint's `sample_rate`, `n_fft`, `window`, `fmin` or
-    `fmax`. `options` holds the back ends' own flags, as in `{"no_plugin": True}`.
+    chooses among several sets of weights. `mel` overrides the checkpoint's `n_fft`, `window`, `fmin` or `fmax`.
+    `options` holds the back ends' own flags, as in `{"no_plugin": True}`.
     """
-    check_type("checkpoint", checkpoint, PATH | nn.Module | Mapping | None, "a path, a torch module or a state dict")
+    if arch is backends is None and (_are_names(example) or isinstance(sample_rate, str | list | tuple)):
+        arch, backends, example, sample_rate = example, sample_rate, None, None  # Release 0.1 had them in these places.
+    check_type("source", source, PATH | nn.Module | Mapping | None, "a path, a torch module or a state dict")
     check_type("out", out, PATH | None, "a folder's path")
-    request = request_of(arch, backends, precision, profile, mel, min_snr, options, progress)
+    request = request_of(arch, backends, precision, profile, mel, min_snr, options, progress).at_rate(sample_rate)
     hints = hints_of(glow_old=glow_old, hop=hop, dilations=dilations, weights_key=weights_key, config=config)
-    if checkpoint is None:
-        checkpoint, request = DEMO_VOICE, replace(request, demo=True)
+    folder = None if out is None else Path(out)
+    if folder:
+        check_destination(folder)
     with isolated():
-        source = checkpoint if isinstance(checkpoint, nn.Module | Mapping) else weights_of(Path(checkpoint))
-        model = load_checkpoint(source, **hints)
-        if isinstance(checkpoint, nn.Module):
-            judge(bind(checkpoint, model.spec), model)
-        if out is None and not request.arch:
+        if isinstance(source, nn.Module):
+            model = read_for(folder, lambda hints: model_of(source, example, hints), hints)
+        elif isinstance(source, Mapping):
+            model = read_for(folder, lambda hints: load_checkpoint(source, **hints), hints | hints_of(example=example))
+        else:
+            path = DEMO_VOICE if source is None else Path(source)
+            request = replace(request, source=path, demo=source is None)
+            model = read_source(path, folder, hints | hints_of(example=example))
+        if folder is None:
             return cached_build(model, request, find_gpu(), progress)
-        if out is None:
-            out = cache_folder("bundles", fingerprint([model.weight_hash, model.mel, repr(request)]))
-        return build_bundle(model, Path(out), request, progress).bundle.root
+        return build_bundle(model, folder, request, progress).bundle.root
+
+
+def _are_names(value: object) -> bool:
+    """Whether it is an architecture or a list of them, which no example is."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return all(isinstance(each, str | Real) and not str(each).endswith(".npz") for each in values)

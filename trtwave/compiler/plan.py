@@ -7,18 +7,22 @@ from typing import Any
 
 from trtwave.backends.interface import Job
 from trtwave.backends.registry import BACKENDS, all_options, building
+from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import ONNX_BACKEND
 from trtwave.bundle.shapes import Profile
 from trtwave.compiler.request import Request
 from trtwave.core.arch import arch_name
 from trtwave.core.gpu import gpu_with_arch
 from trtwave.core.progress import Progress
-from trtwave.errors import BuildError, TrtwaveWarning
+from trtwave.errors import BuildError, InputError, TrtwaveWarning
 from trtwave.models.interface import Model, Spec
 
 
 def plan(model: Model[Spec], request: Request, profile: Profile, progress: Progress) -> list[Job]:
     """A job for each back end that can build each architecture."""
+    if profile.max.frames < model.spec.min_frames:
+        least = model.spec.min_frames
+        raise InputError(f"The maximum shape is {profile.max}, and the model takes {least} frames or more. Raise it.")
     named = [backend for backend in dict.fromkeys(request.backends) if backend != ONNX_BACKEND]
     if request.backends and not named:
         if request.arch and request.targets():
@@ -35,11 +39,31 @@ def plan(model: Model[Spec], request: Request, profile: Profile, progress: Progr
     for arch in targets:
         gpu = gpu_with_arch(arch)
         wanted = [
-            Job(backend, model, arch, request.precision, profile, gpu, bool(named), request.options)
+            Job(backend, model, arch, request.gpu_precision, profile, gpu, bool(named), request.options)
             for backend in named or building()
         ]
         jobs += _possible(wanted, bool(request.arch), progress)
     return jobs
+
+
+def rebuilding(previous: Bundle, model: Model[Spec], planned: Sequence[Job], request: Request) -> list[Job]:
+    """Jobs that replace a bundle's other engines, when its tensors are now read or compiled in another way."""
+    covered, jobs = {(job.backend, job.arch, job.precision) for job in planned}, []
+    for engine in reversed(previous.manifest.engines):
+        if engine.arch is None or (kind := (engine.backend, engine.arch, engine.precision)) in covered:
+            continue
+        covered.add(kind)
+        gpu = gpu_with_arch(engine.arch)
+        job = Job(engine.backend, model, engine.arch, engine.precision, engine.profile, gpu, False, request.options)
+        known = engine.backend in BACKENDS
+        if not (reason := BACKENDS[job.backend].builder.unsupported(job) if known else "its back end is unknown"):
+            jobs.append(job)
+            continue
+        found = f"{engine.label} in {previous.root} must be built again, and cannot be here: {reason.rstrip('.')}."
+        if previous.manifest.format != model.spec.FORMAT:  # The engine is still right, so it must not be lost.
+            raise BuildError(f"The bundle's format is an earlier one, so {found} Build into a new folder.")
+        warnings.warn(f"The model has changed, so {found} It is dropped.", TrtwaveWarning, stacklevel=1)
+    return sorted(jobs, key=lambda job: (job.precision, job.arch))
 
 
 def warn_of_unused(given: Mapping[str, Any], jobs: Sequence[Job]) -> set[str]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -30,11 +31,12 @@ _MEL_SETTINGS: dict[str, Any] = {
 """The fields of `MelSettings` that the weights do not fix."""
 PATH: Any = str | os.PathLike
 _HINTS: dict[str, tuple[Any, str]] = {
-    "glow_old": (Integral | np.bool_, "True or False"),
+    "glow_old": (Integral | np.bool_ | None, "True or False"),
     "hop": (Integral | None, "a whole number of samples"),
     "dilations": (list | tuple | range | None, "a list of whole numbers"),
     "weights_key": (str | None, "a string"),
     "config": (PATH | None, "a file's path"),
+    "example": (PATH | Mapping | None, "a dict of arrays by input name, or an .npz file's path"),
 }
 
 
@@ -44,20 +46,24 @@ class Request:
 
     arch: Sequence[str] = ()
     backends: Sequence[str] = ()
-    precision: Precision = "fp16"
+    precision: Precision | None = None
     opt_shape: Shape | None = None
     max_shape: Shape | None = None
     mel: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `MelSettings` to override."""
     min_snr: float | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    source: Path | None = None
+    """The checkpoint's path, if it has one."""
+    default_folder: bool = False
+    """The bundle's folder was named after the checkpoint, so a voice from another checkpoint must not be replaced."""
     demo: bool = False
     """No checkpoint was named, so the model is the demo voice, which must not replace one of the user's."""
     needs_rate: bool = True
     """False for `trtwave.compile`, whose module returns samples and never needs a sample rate."""
 
     def __post_init__(self) -> None:
-        if self.precision not in get_args(Precision):
+        if self.precision not in (None, *get_args(Precision)):
             raise InputError(f"The precision is {self.precision!r}, expected fp16 or fp32.")
         for backend in self.backends:
             check_backend(backend)
@@ -71,6 +77,27 @@ class Request:
         check_options(self.options)
         self.targets()
         self.profile(Profile())
+
+    def at_rate(self, sample_rate: object) -> "Request":
+        """The same with this sample rate, which may be None."""
+        check_type("sample_rate", sample_rate, Integral | None, "a whole number of Hz")
+        if not isinstance(sample_rate, Integral):
+            return self
+        if self.mel.get("sample_rate", sample_rate) != sample_rate:
+            raise InputError(
+                f"sample_rate is {sample_rate}, and mel gives {self.mel['sample_rate']}. Give one of them."
+            )
+        return replace(self, mel={**self.mel, "sample_rate": int(sample_rate)})
+
+    @property
+    def gpu_precision(self) -> Precision:
+        return self.precision or "fp16"
+
+    @property
+    def onnx_precision(self) -> Precision:
+        """A CPU computes in fp32, so an fp16 model's casts only slow it down."""
+        for_cpu = not self.targets() or "cpu" in map(str.lower, self.arch)
+        return self.precision or ("fp32" if for_cpu else "fp16")
 
     def targets(self) -> list[int]:
         """The architectures asked for, else that of this machine's first GPU."""
@@ -99,7 +126,7 @@ def request_of(
     """Checks the arguments that `build` and `compile` share."""
     check_type("arch", arch, Iterable | Real | None, "a name such as 'sm_86', or a list of them")
     check_type("backends", backends, Iterable | None, "a back end's name, or a list of them")
-    check_type("precision", precision, str, "'fp16' or 'fp32'")
+    check_type("precision", precision, str | None, "'fp16' or 'fp32'")
     check_type("mel", mel, Mapping | None, "a dict of settings such as {'sample_rate': 24000}")
     check_type("min_snr", min_snr, Real | None, "a number of dB")
     check_type("options", options, Mapping | None, "a dict such as {'no_plugin': True}")

@@ -1,10 +1,18 @@
-"""Sizes and hashes of a bundle's files."""
+"""Hashes of a bundle's files, and the keys of caches."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
+
+from trtwave.core.toolchain import PLUGINS
+
+_PACKAGE = Path(__file__).parents[1]
+_FRONT_ENDS = ("bench", "cli", "reports", "serve")
+"""The packages that have no part in making or running a bundle."""
+_SOURCES = (".py", ".npy", ".h", ".hpp", ".cuh", ".cu", ".cpp")
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
 RelativePath = Annotated[str, msgspec.Meta(pattern=rf"\A(\.|{_PART}(/{_PART})*)\Z")]
@@ -41,3 +49,14 @@ def damage(path: Path, expected: File) -> str | None:
 def fingerprint(value: object) -> str:
     """A short name for anything that msgspec encodes."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+@cache
+def code_hash() -> str:
+    """Of the code that makes and runs a bundle, the kernels included. A version number changes less often than that."""
+    return fingerprint([_sources(_PACKAGE), _sources(PLUGINS)])
+
+
+def _sources(root: Path) -> dict[str, str]:
+    files = {path.relative_to(root): path for path in root.rglob("*") if path.suffix in _SOURCES}
+    return {str(name): describe(path).sha256 for name, path in files.items() if name.parts[0] not in _FRONT_ENDS}

@@ -200,7 +200,7 @@ class Model(ABC, Generic[S]):
 class Hints:
     """What the user says of a checkpoint, where a bare state dict cannot show it."""
 
-    glow_old: bool = False
+    glow_old: bool | None = None
     hop: int | None = None
     dilations: Sequence[int] | None = None
     weights_key: str | None = None

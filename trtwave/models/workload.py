@@ -41,7 +41,9 @@ def speech_case(spec: Spec, speech: Inputs | NDArray[np.float32], shape: Shape) 
     """
     batch, frames = shape.batch, max(shape.frames, spec.min_frames)
     given = speech if isinstance(speech, Mapping) else {spec.lead.name: speech}
-    utterances = [stretch(spec, given, frames, row * frames) | spec.draw(row, SIGMA, frames) for row in range(batch)]
+    utterances = [
+        stretch(spec, given, frames, row * frames) | spec.draw(row, spec.sigma, frames) for row in range(batch)
+    ]
     return Case("speech", stacked(utterances), np.empty((batch, frames * spec.hop), np.float32), spec.lead.name)
 
 

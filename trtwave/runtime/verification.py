@@ -10,7 +10,6 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from trtwave import __version__
 from trtwave.backends.executor import Executor
 from trtwave.backends.interface import Tactical
 from trtwave.bundle.bundle import Bundle
@@ -19,7 +18,7 @@ from trtwave.bundle.manifest import GOLDEN, Engine
 from trtwave.bundle.scoring import NOT_FINITE, Score, score
 from trtwave.core.files import atomic, cache_folder
 from trtwave.core.gpu import Gpu
-from trtwave.core.hashes import fingerprint
+from trtwave.core.hashes import code_hash, fingerprint
 from trtwave.core.packages import import_onnxruntime
 from trtwave.models.registry import golden_of
 from trtwave.models.workload import segments_of
@@ -78,7 +77,7 @@ class Loaded:
     def _path(self) -> Path:
         """Keyed by what runs: the engine, the machine, and the kernels that this memory left it with."""
         manifest, executor = self.bundle.manifest, self.executor
-        key: list[object] = [__version__, self.engine, manifest.spec, manifest.files.get(GOLDEN)]
+        key: list[object] = [code_hash(), self.engine, manifest.spec, manifest.files.get(GOLDEN)]
         key.append((self.gpu.name, self.gpu.driver) if self.gpu else platform.machine())
         if isinstance(executor, Tactical):
             key += executor.variant, executor.tactics()
