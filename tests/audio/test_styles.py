@@ -8,7 +8,7 @@ import torch
 
 import trtwave
 from trtwave.audio.settings import STYLES, MelSettings
-from trtwave.audio.styles import front_end
+from trtwave.audio.styles import analysis
 from trtwave.errors import InputError
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -28,7 +28,7 @@ def clips(shared, rate):
 )
 def test_hifigan_is_an_uncentred_transform_of_padded_audio(shared, device, given):
     settings = MelSettings(**given)
-    filters = torch.tensor(front_end(settings).filters).float()  # Tacotron 2's, which the published mels check
+    filters = torch.tensor(analysis(settings).filters).float()  # Tacotron 2's, which the published mels check
     for clip in clips(shared, settings.sample_rate):
         padded = torch.tensor(np.pad(clip / np.float32(32768), (settings.n_fft - settings.hop) // 2, "reflect"))
         window = torch.hann_window(settings.window)

@@ -5,7 +5,7 @@ import warnings
 
 from trtwave.audio.settings import MelSettings, Style, settings_for
 from trtwave.audio.stft import cut_frames
-from trtwave.audio.styles import FULL_SCALE, front_end
+from trtwave.audio.styles import FULL_SCALE, analysis, compressed
 from trtwave.core import limits
 from trtwave.core.arrays import HOST, Array, arrays_of, as_array, is_float
 from trtwave.errors import InputError, TrtwaveWarning
@@ -43,7 +43,10 @@ def mel(
 
 def mel_with(audio: Array, settings: MelSettings) -> Array:
     """`mel`, for settings that are already known."""
-    audio, style, hop = _read_audio(audio), front_end(settings), settings.hop
+    own = settings.front_end
+    if own.unknown:
+        raise InputError(f"trtwave cannot compute this voice's mel, since {own.unknown}. Use {own.name}'s own code.")
+    audio, style, hop = _read_audio(audio), analysis(settings), settings.hop
     samples, minimum = audio.shape[-1], style.size - 2 * style.padding
     if samples < minimum:
         raise InputError(
@@ -57,13 +60,16 @@ def mel_with(audio: Array, settings: MelSettings) -> Array:
     with owner.on(None):
         audio = arrays.adopt(audio) if is_float(audio) else arrays.adopt(audio) / FULL_SCALE
         _check_peak(max(float(audio.max()), -float(audio.min())))
-        xp, filters = arrays.xp, arrays.from_host(style.filters)
-        result = arrays.empty(*audio.shape[:-1], settings.bands, count)
+        if own.preemphasis:
+            audio = arrays.join([audio[..., :1], audio[..., 1:] - own.preemphasis * audio[..., :-1]])
+        filters, result = arrays.from_host(style.filters), arrays.empty(*audio.shape[:-1], settings.bands, count)
         for start in range(0, count, _BLOCK):
-            stop = min(start + _BLOCK, count)
-            frames = cut_frames(arrays, audio, start * hop - style.padding, stop - start, style.size, hop)
+            stop, first = min(start + _BLOCK, count), start * hop - style.padding
+            frames = cut_frames(arrays, audio, first, stop - start, style.size, hop, reflect=own.reflects)
             filtered = filters @ arrays.transposed(style.measure(arrays, frames, settings))
-            result[..., start:stop] = xp.log(xp.clip(filtered, style.floor, None))
+            if own.silences_last_frame and stop == count:
+                filtered[..., -1] = 0
+            result[..., start:stop] = compressed(arrays, filtered, own)
         return owner.adopt(result)
 
 

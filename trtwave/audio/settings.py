@@ -1,6 +1,7 @@
 """How audio becomes a mel. The defaults are those of NVIDIA's Tacotron 2 and WaveGlow."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
@@ -9,6 +10,59 @@ from trtwave.errors import InputError
 
 Style = Literal["tacotron2", "hifigan", "kaldi"]
 STYLES: tuple[Style, ...] = get_args(Style)
+Taper = Literal["hann", "hamming", "blackman", "bartlett"]
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """How a voice's toolkit makes a mel, apart from its sizes. The defaults are Tacotron 2's.
+
+    The fields are in the order in which they apply. Each frame's spectrum X gives the mel
+
+        magnitude = gain * sqrt(max(|X|^2 + power_bias, power_floor))
+        mel = clip(scale * ln(max(filters @ magnitude^exponent + bias, floor)) + shift, limits)
+    """
+
+    name: str = field(compare=False)
+    """The toolkit's."""
+    preemphasis: float = 0.0
+    centred: bool = True
+    """Each end is padded by `n_fft / 2` samples if so, and otherwise by `(n_fft - hop) / 2`."""
+    reflects: bool = True
+    """The padding is a reflection of the audio if so, and otherwise zeros."""
+    taper: Taper = "hann"
+    periodic: bool = True
+    power_bias: float = 0.0
+    power_floor: float = 0.0
+    gain: float = 1.0
+    exponent: float = 1.0
+    htk: bool = False
+    """The filters are evenly spaced on HTK's scale if so, and otherwise on Slaney's."""
+    unit_area: bool = True
+    """Each filter has an area of 1 if so, and otherwise a height of 1."""
+    bias: float = 0.0
+    floor: float = 1e-5
+    scale: tuple[float, ...] = (1.0,)
+    shift: tuple[float, ...] = (0.0,)
+    """Both have one value, or one for each band. They hold the base of the logarithm, and any normalisation."""
+    limits: tuple[float, float] | None = None
+    silences_last_frame: bool = False
+    unknown: str = ""
+    """Why trtwave cannot compute this mel, if it cannot. The other fields then mean nothing."""
+
+    def __post_init__(self) -> None:
+        if not (self.floor > 0 and all(self.scale) and all(map(math.isfinite, self.scale + self.shift))):
+            raise InputError(f"The {self.name} mel needs a floor above 0, and a finite scale and shift. Correct them.")
+
+    def __str__(self) -> str:
+        return f"{self.name} (not computed: {self.unknown})" if self.unknown else self.name
+
+
+STOCK: dict[Style, FrontEnd] = {
+    "tacotron2": FrontEnd("tacotron2"),
+    "hifigan": FrontEnd("hifigan", centred=False, power_bias=1e-9),
+    "kaldi": FrontEnd("kaldi", floor=2.0**-23),  # Its frames and filters are its own, in `styles`.
+}
 
 
 @dataclass(frozen=True)
@@ -23,21 +77,27 @@ class MelSettings:
     bands: int = 80
     fmin: float = 0.0
     fmax: float = 8000.0
-    style: Style = "tacotron2"
-    """Whose front end: it decides the padding, the window function and the filters. The denoiser ignores it."""
+    style: Style | FrontEnd = "tacotron2"
+    """The name of a stock front end, or the voice's own. The denoiser ignores it."""
 
     def __post_init__(self) -> None:
         rules = {
-            f"a style among {', '.join(STYLES)}": self.style in STYLES,
+            f"a style among {', '.join(STYLES)}": isinstance(self.style, FrontEnd) or self.style in STYLES,
             f"0 < sample_rate <= {limits.SAMPLE_RATE}": 0 < self.sample_rate <= limits.SAMPLE_RATE,
             f"an even n_fft of at most {limits.FFT_SIZE}": self.n_fft % 2 == 0 and self.n_fft <= limits.FFT_SIZE,
             "0 < hop < window <= n_fft": 0 < self.hop < self.window <= self.n_fft,
             "0 < bands <= n_fft / 2 + 1": 0 < self.bands <= self.bins,
             "0 <= fmin < fmax <= sample_rate / 2": 0 <= self.fmin < self.fmax <= self.sample_rate / 2,
+            "statistics for each band": not isinstance(self.style, FrontEnd)
+            or {len(self.style.scale), len(self.style.shift)} <= {1, self.bands},
         }
         for rule, holds in rules.items():
             if not holds:
                 raise InputError(f"Found {self}, expected {rule}. Give the settings that the voice was trained with.")
+
+    @property
+    def front_end(self) -> FrontEnd:
+        return self.style if isinstance(self.style, FrontEnd) else STOCK[self.style]
 
     @property
     def bins(self) -> int:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.audio.settings import MelSettings
+from trtwave.audio.settings import MelSettings, Taper
 from trtwave.core.arrays import Array, Arrays
 
 
@@ -16,20 +16,21 @@ def stft(arrays: Arrays, audio: Array, settings: MelSettings, start: int = 0, st
     """Frames `start` to `stop` of the transform of [..., N], as [..., frames, bins]. There are N // hop + 1 in all."""
     hop, size = settings.hop, settings.n_fft
     stop = audio.shape[-1] // hop + 1 if stop is None else stop
-    return spectra(arrays, cut_frames(arrays, audio, start * hop - size // 2, stop - start, size, hop), settings)
-
-
-def cut_frames(arrays: Arrays, audio: Array, first: int, count: int, size: int, hop: int) -> Array:
-    """[..., count, size]: frames `hop` apart from sample `first` on. They may reach past the ends of the audio."""
-    period = max(2 * (audio.shape[-1] - 1), 1)
-    places = arrays.arange(first, first + (count - 1) * hop + size) % period
-    padded = audio[..., arrays.xp.minimum(places, period - places)]
-    return padded[..., arrays.arange(0, count)[:, None] * hop + arrays.arange(0, size)]
-
-
-def spectra(arrays: Arrays, frames: Array, settings: MelSettings) -> Array:
-    """The Fourier transforms of frames [..., n_fft] under the Hann window."""
+    frames = cut_frames(arrays, audio, start * hop - size // 2, stop - start, size, hop)
     return arrays.xp.fft.rfft(frames * arrays.from_host(window(settings)))
+
+
+def cut_frames(
+    arrays: Arrays, audio: Array, first: int, count: int, size: int, hop: int, *, reflect: bool = True
+) -> Array:
+    """[..., count, size]: frames `hop` apart from sample `first` on. Past its ends the audio is reflected, or zero."""
+    samples, wanted = audio.shape[-1], arrays.arange(first, first + (count - 1) * hop + size)
+    period = max(2 * (samples - 1), 1)
+    places = wanted % period
+    padded = audio[..., arrays.xp.minimum(places, period - places)]
+    if not reflect:
+        padded = padded * ((wanted >= 0) & (wanted < samples))
+    return padded[..., arrays.arange(0, count)[:, None] * hop + arrays.arange(0, size)]
 
 
 def inverse_stft(arrays: Arrays, spectrum: Array, settings: MelSettings, samples: int) -> Array:
@@ -53,8 +54,8 @@ def _overlap_add(arrays: Arrays, frames: Array, hop: int) -> Array:
 
 
 @cache
-def window(settings: MelSettings) -> NDArray[np.float32]:
-    """The periodic Hann window, centred in `n_fft` samples."""
-    hann = np.hanning(settings.window + 1)[:-1]
+def window(settings: MelSettings, taper: Taper = "hann", periodic: bool = True) -> NDArray[np.float32]:
+    """The window function, centred in `n_fft` samples."""
+    values = getattr(np, "hanning" if taper == "hann" else taper)(settings.window + periodic)[: settings.window]
     before = (settings.n_fft - settings.window) // 2
-    return np.pad(hann, (before, settings.n_fft - settings.window - before)).astype(np.float32)
+    return np.asarray(np.pad(values, (before, settings.n_fft - settings.window - before)), np.float32)

@@ -1,55 +1,87 @@
-"""What sets the mel front ends apart: where their frames lie, what they measure in each, and their filters."""
+"""The arithmetic of the mel front ends: where frames lie, what is measured in each, the filters and the logarithm."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.audio.settings import MelSettings
-from trtwave.audio.stft import spectra
-from trtwave.core.arrays import Array, Arrays
+from trtwave.audio.settings import FrontEnd, MelSettings
+from trtwave.audio.stft import window
+from trtwave.core.arrays import HOST, Array, Arrays
 
-FLOOR = 1e-5
-"""Tacotron 2 and HiFi-GAN raise magnitudes to this before the logarithm, so silence is -11.51."""
 FULL_SCALE = 32768
 """The 16-bit sample that stands for 1.0."""
 
+_TINY = 1e-12
 
-class FrontEnd(NamedTuple):
-    """A mel is `log(max(filters @ measure(frame), floor))`, for frames of `size` samples, a hop apart."""
+
+class Analysis(NamedTuple):
+    """A mel is `compressed(filters @ measure(frame))`, for frames of `size` samples, a hop apart."""
 
     size: int
     padding: int
-    """Samples that are reflected at each end of the audio."""
+    """Samples that are added at each end of the audio."""
     measure: Callable[[Arrays, Array, MelSettings], Array]
     """From frames [..., size] to float64 [..., bins]. In float64, neither TF32 nor autocast can round the product."""
     filters: NDArray[np.float64]
     """[bands, bins]."""
-    floor: float
 
 
 @lru_cache
-def front_end(settings: MelSettings) -> FrontEnd:
+def analysis(settings: MelSettings) -> Analysis:
+    if settings.style == "kaldi":
+        edges = np.linspace(_to_htk(settings.fmin), _to_htk(settings.fmax), settings.bands + 2)
+        return Analysis(settings.window, 0, _kaldi_power, _triangles(edges, _to_htk(_frequencies(settings))))
     size = settings.n_fft
-    match settings.style:
-        case "tacotron2":
-            return FrontEnd(size, size // 2, _magnitude, _slaney_filters(settings), FLOOR)
-        case "hifigan":
-            return FrontEnd(size, (size - settings.hop) // 2, _biased_magnitude, _slaney_filters(settings), FLOOR)
-        case "kaldi":
-            return FrontEnd(settings.window, 0, _kaldi_power, _htk_filters(settings), float(np.finfo(np.float32).eps))
+    padding = size // 2 if settings.front_end.centred else (size - settings.hop) // 2
+    return Analysis(size, padding, _magnitude, _filters(settings))
+
+
+def compressed(arrays: Arrays, filtered: Array, front_end: FrontEnd) -> Array:
+    """The mel of the filters' outputs [..., bands, frames]."""
+    xp, (scale, shift) = arrays.xp, (arrays.from_host(_by_band(each)) for each in (front_end.scale, front_end.shift))
+    mel = xp.log(xp.clip(filtered + front_end.bias, front_end.floor, None)) * scale + shift
+    return xp.clip(mel, *front_end.limits) if front_end.limits else mel
+
+
+def from_natural(mel: NDArray[Any], settings: MelSettings) -> NDArray[np.float32]:
+    """About what the voice's front end makes of the sound whose mel [bands, frames] in Tacotron 2's style is given."""
+    own = settings.front_end
+    if own.unknown or isinstance(settings.style, str):
+        return np.asarray(mel, np.float32)
+    stock_sums, sums = _filter_sums(settings)
+    filtered = sums * (own.gain * np.exp(mel, dtype=np.float64) / stock_sums) ** own.exponent
+    return np.asarray(compressed(HOST, filtered, own), np.float32)
+
+
+def to_natural(mel: NDArray[Any], settings: MelSettings) -> NDArray[np.float32]:
+    """The inverse of `from_natural`."""
+    own, (stock_sums, sums) = settings.front_end, _filter_sums(settings)
+    filtered = np.exp(((mel - _by_band(own.shift)) / _by_band(own.scale)).clip(max=200)) - own.bias
+    return np.asarray(np.log((filtered.clip(_TINY) / sums) ** (1 / own.exponent) / own.gain * stock_sums), np.float32)
+
+
+def _filter_sums(settings: MelSettings) -> list[NDArray[np.float64]]:
+    """What Tacotron 2's filters and the voice's own give for a flat spectrum, each [bands, 1]."""
+    both = replace(settings, style="tacotron2"), settings
+    return [analysis(each).filters.sum(1, keepdims=True).clip(_TINY) for each in both]
+
+
+def _by_band(values: tuple[float, ...]) -> NDArray[np.float64]:
+    return np.array(values, np.float64)[:, None]
 
 
 def _magnitude(arrays: Arrays, frames: Array, settings: MelSettings) -> Array:
-    return arrays.float64(arrays.xp.abs(spectra(arrays, frames, settings)))
-
-
-def _biased_magnitude(arrays: Arrays, frames: Array, settings: MelSettings) -> Array:
-    """HiFi-GAN adds a constant under the root, which shows in the quietest bands."""
-    return arrays.xp.sqrt(_magnitude(arrays, frames, settings) ** 2 + 1e-9)
+    xp, own = arrays.xp, settings.front_end
+    spectrum = xp.fft.rfft(frames * arrays.from_host(window(settings, own.taper, own.periodic)))
+    magnitude = arrays.float64(xp.abs(spectrum))
+    if own.power_bias or own.power_floor:
+        magnitude = xp.sqrt(xp.clip(magnitude**2 + own.power_bias, own.power_floor, None))
+    return magnitude if own.gain == own.exponent == 1 else (own.gain * magnitude) ** own.exponent
 
 
 def _kaldi_power(arrays: Arrays, frames: Array, settings: MelSettings) -> Array:
@@ -62,22 +94,31 @@ def _kaldi_power(arrays: Arrays, frames: Array, settings: MelSettings) -> Array:
     return arrays.xp.abs(arrays.xp.fft.rfft(emphasised * povey, settings.n_fft)) ** 2
 
 
-def _slaney_filters(settings: MelSettings) -> NDArray[np.float64]:
-    """Triangles of unit area, evenly spaced on Slaney's scale: linear to 1 kHz, then logarithmic."""
+def _filters(settings: MelSettings) -> NDArray[np.float64]:
+    own = settings.front_end
+    edges = _htk_edges(settings) if own.htk else _slaney_edges(settings)
+    triangles = _triangles(edges, _frequencies(settings))
+    return triangles * 2 / (edges[2:] - edges[:-2])[:, None] if own.unit_area else triangles
+
+
+def _slaney_edges(settings: MelSettings) -> NDArray[np.float64]:
+    """Frequencies that are evenly spaced on Slaney's scale: linear to 1 kHz, then logarithmic."""
     knee, hz_per_mel, log_step = 1000.0, 200 / 3, math.log(6.4) / 27
 
     def to_mel(hz: float) -> float:
         return min(hz, knee) / hz_per_mel + math.log(max(hz, knee) / knee) / log_step
 
     mels = np.linspace(to_mel(settings.fmin), to_mel(settings.fmax), settings.bands + 2)
-    edges = np.where(mels < to_mel(knee), mels * hz_per_mel, knee * np.exp((mels - to_mel(knee)) * log_step))
-    return np.asarray(_triangles(edges, _frequencies(settings)) * 2 / (edges[2:] - edges[:-2])[:, None])
+    return np.where(mels < to_mel(knee), mels * hz_per_mel, knee * np.exp((mels - to_mel(knee)) * log_step))
 
 
-def _htk_filters(settings: MelSettings) -> NDArray[np.float64]:
-    """Triangles of unit height, straight and evenly spaced on HTK's scale, which is a multiple of ln(1 + Hz / 700)."""
-    edges = np.linspace(math.log1p(settings.fmin / 700), math.log1p(settings.fmax / 700), settings.bands + 2)
-    return _triangles(edges, np.log1p(_frequencies(settings) / 700))
+def _htk_edges(settings: MelSettings) -> NDArray[np.float64]:
+    return np.asarray(700 * np.expm1(np.linspace(_to_htk(settings.fmin), _to_htk(settings.fmax), settings.bands + 2)))
+
+
+def _to_htk(hz: Any) -> Any:
+    """HTK's scale is a multiple of this."""
+    return np.log1p(hz / 700)
 
 
 def _frequencies(settings: MelSettings) -> NDArray[np.float64]:

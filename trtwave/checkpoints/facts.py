@@ -33,8 +33,8 @@ def has_published_bands(bands: int) -> bool:
     return bands == MelSettings.bands or bands < MIN_BANDS
 
 
-def shown(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.10g}"
+def shown(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def table(facts: Iterable[Fact]) -> list[str]:
