@@ -10,9 +10,9 @@ from onnx.reference import ReferenceEvaluator
 from tests.support import random_inputs, random_model, snr
 from trtwave.cli.main import main
 from trtwave.compiler.export import export_with_plugin
+from trtwave.compiler.tensorrt.plugin_reference import GatedStack
 from trtwave.errors import InputError
 from trtwave.models.registry import load_checkpoint
-from trtwave.models.waveglow.cuda.plugin_reference import GatedStack
 from trtwave.models.waveglow.voice import DEMO_VOICE
 from trtwave.models.workload import speech
 

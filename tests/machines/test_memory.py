@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.released.conftest import release, today  # noqa: F401
+from tests.released.conftest import FIRST, released, today  # noqa: F401
 
 TEN_SECONDS = """
 import resource, numpy as np, trtwave
@@ -21,9 +21,10 @@ print(peak() - before)
 """
 
 
-@pytest.mark.parametrize("builder", ["today", "release"])
-def test_ten_seconds_of_the_demo_voice_take_under_250_mb(builder, today, request, tmp_path):  # noqa: F811
-    request.getfixturevalue(builder).python("-m", "trtwave", "build", "--arch", "cpu", "-o", "bundle", cwd=tmp_path)
+@pytest.mark.parametrize("builder", ["today", FIRST])
+def test_ten_seconds_of_the_demo_voice_take_under_250_mb(builder, today, released, tmp_path):  # noqa: F811
+    code = today if builder == "today" else released(builder)
+    code.python("-m", "trtwave", "build", "--arch", "cpu", "-o", "bundle", cwd=tmp_path)
     growth = int(today.python("-c", TEN_SECONDS, cwd=tmp_path))
     print(f"{growth / 1e6:.0f} MB")
     assert growth < 250e6

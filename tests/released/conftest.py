@@ -1,5 +1,6 @@
-"""The released code, and what a user stored with it."""
+"""The code of each release, and what a user stored with it."""
 
+import functools
 import io
 import os
 import subprocess
@@ -15,7 +16,7 @@ from tests.support import random_model
 from trtwave.core.gpu import find_gpu
 
 ROOT = Path(__file__).parents[2]
-RELEASE = "76fe072"
+FIRST, SECOND = "76fe072", "bcb2cba"
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,30 @@ def today():
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """From git's history, or from the folder that TRTWAVE_RELEASE names where there is no history."""
-    if named := os.environ.get("TRTWAVE_RELEASE"):
-        return Code(Path(named))
-    tree = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip(f"needs commit {RELEASE} in git's history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tree, filter="data")
-    return Code(tree)
+def released(tmp_path_factory):
+    """Gives a release by its commit, from git's history.
+
+    Where there is no history, TRTWAVE_RELEASES names a folder that holds each one unpacked, as `COMMIT/`.
+    """
+
+    @functools.cache
+    def code(commit):
+        if named := os.environ.get("TRTWAVE_RELEASES"):
+            return Code(Path(named, commit).absolute())
+        tree = tmp_path_factory.mktemp(commit)
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=False)
+        if archive.returncode:
+            pytest.skip(f"needs commit {commit} in git's history")
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(tree, filter="data")
+        return Code(tree)
+
+    return code
+
+
+@pytest.fixture(scope="session", params=[FIRST, SECOND])
+def release(request, released):
+    return released(request.param)
 
 
 @pytest.fixture(scope="session")
@@ -62,4 +76,12 @@ def stored(release, model, launcher, tmp_path_factory):
     folder, gpu = tmp_path_factory.mktemp("stored"), find_gpu()
     np.savez(folder / "voice.npz", **model.weights)
     release.python(Path(__file__).with_name("store.py"), gpu.arch if gpu else 86, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stored_hifigans(released, launcher, tmp_path_factory):
+    """The same for the HiFi-GANs of the second release: see `store_hifigans.py`."""
+    folder, gpu = tmp_path_factory.mktemp("hifigans"), find_gpu()
+    released(SECOND).python(Path(__file__).with_name("store_hifigans.py"), gpu.arch if gpu else 86, cwd=folder)
     return folder

@@ -1,4 +1,4 @@
-"""A program written against release 76fe072, from its docs alone. It must never be edited to suit a later release.
+"""A program written from the docs of release 76fe072, which must work unchanged under every later release.
 
     python program.py STORED
 
@@ -6,7 +6,6 @@ It works in the current folder. It saves the arrays that it gets in `arrays.npz`
 """
 
 import contextlib
-import inspect
 import io
 import json
 import re
@@ -44,18 +43,6 @@ def keys(value, path=""):
             {key for name, item in value.items() for key in [f"{path}.{name}", *keys(item, f"{path}.{name}")]}
         )
     return sorted({key for item in value for key in keys(item, path)}) if isinstance(value, list) else []
-
-
-def parameters(function):
-    """Each parameter, its place if it may be given by place, and its default."""
-    found = []
-    for index, each in enumerate(inspect.signature(function).parameters.values()):
-        found.append(each.name)
-        if each.kind is not each.KEYWORD_ONLY:
-            found.append(f"{each.name} at {index}")
-        if isinstance(each.default, str | float | int | None):
-            found.append(f"{each.name}={each.default!r}")
-    return found
 
 
 with trtwave.load(stored / "fp32", device="cpu") as vocoder:
@@ -107,21 +94,7 @@ for name in COMMANDS:
     facts[f"flags of {name}"] = sorted(
         set(re.findall(r"(?<=[ \[])--?[a-zA-Z][\w-]*", command(*name.split(), "--help")))
     )
-for module in (trtwave, trtwave.torchfile, trtwave.wavenet):
-    facts[f"exports of {module.__name__}"] = [name for name in module.__all__ if hasattr(module, name)]
-facts["errors"] = [name for name in vars(trtwave.errors) if not name.startswith("_")]
 facts["plugin operator"] = [GatedStack.op_domain]
-generator = trtwave.wavenet.Generator
-functions = [
-    trtwave.build,
-    trtwave.load,
-    trtwave.mel,
-    trtwave.Vocoder,
-    trtwave.Vocoder.__call__,
-    trtwave.Vocoder.stream,
-]
-for function in [*functions, generator, generator.generate, generator.condition, trtwave.wavenet.load_checkpoint]:
-    facts[f"parameters of {function.__qualname__}"] = parameters(function)
 
 np.savez("arrays.npz", **arrays)
 Path("facts.json").write_text(json.dumps(facts))

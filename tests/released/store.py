@@ -9,4 +9,5 @@ PROFILE = (1, 1), (1, 40), (4, 200)
 
 trtwave.build("voice.npz", "fp32", "cpu", precision="fp32", profile=PROFILE)
 trtwave.build("voice.npz", "fp16", sys.argv[1], "cuda", profile=PROFILE)
+trtwave.build("voice.npz", "given", "cpu", precision="fp32", profile=PROFILE, glow_old=True, mel={"sample_rate": 16000})
 sys.exit(main(["serve", "fp32", "--export", "triton"]))

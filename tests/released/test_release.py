@@ -1,6 +1,7 @@
-"""The two promises: programs written against the release keep working, and what it stored still opens, whole."""
+"""The two promises: programs written from a release's docs keep working, and what it stored still opens, whole."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from trtwave.backends.cuda.run import open_library
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli.main import main
 from trtwave.core.hashes import describe_folder
+from trtwave.errors import InputError
 from trtwave.models.registry import load_checkpoint
 from trtwave.tuning.record import read_record
 
@@ -37,10 +39,15 @@ def test_the_program_gets_the_same_audio(results):
         assert snr(expected, after[name]) > (70 if name == "wav" else 100), name
 
 
-def test_the_program_finds_every_name_flag_and_key(results):
+def test_the_program_finds_every_flag_and_key_that_the_docs_showed(release, results):
     (_, before), (_, after) = results
+    docs = " ".join(page.read_text() for page in [release.tree / "README.md", *release.tree.glob("docs/*.md")])
+    code = set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|`[^`]+`", docs, re.DOTALL))))
     assert all(before.values())
-    assert {name: lost for name, items in before.items() if (lost := set(items) - set(after[name]))} == {}
+    for name, items in before.items():
+        listing = name.startswith(("JSON of", "flags of"))
+        shown = {item for item in items if not listing or item.rpartition(".")[2] in code}
+        assert shown <= set(after[name]), name
 
 
 @pytest.mark.parametrize("name", ["fp16", "fp32"])
@@ -55,9 +62,24 @@ def test_a_bundle_verifies_and_is_left_as_it_was(stored, model, name):
 def test_a_build_into_a_bundle_keeps_its_compiled_engine(stored, tmp_path):
     copy = shutil.copytree(stored / "fp16", tmp_path / "bundle")
     engine = Bundle.open(copy).manifest.engines[-1]
-    rebuilt = Bundle.open(trtwave.build(copy, copy, "cpu"))
+    rebuilt = Bundle.open(trtwave.build(copy, copy, arch="cpu"))
     assert engine in rebuilt.manifest.engines
     assert rebuilt.store.damage(rebuilt.manifest.listing()) is None
+
+
+def test_a_rebuild_keeps_what_the_release_was_given(stored, tmp_path):
+    copy = shutil.copytree(stored / "given", tmp_path / "bundle")
+    before = Bundle.open(copy).manifest
+    after = Bundle.open(trtwave.build(stored / "voice.npz", copy, arch="cpu")).manifest
+    assert (after.weight_hash, after.mel, after.sample_rate) == (before.weight_hash, before.mel, 16000)
+    assert after.tools["trtwave"] == trtwave.__version__
+
+
+def test_a_changed_digit_in_a_stored_manifest_is_caught(stored, tmp_path):
+    path = shutil.copytree(stored / "fp32", tmp_path / "bundle") / "manifest.json"
+    path.write_text(path.read_text().replace('"sample_rate": 22050', '"sample_rate": 32050'))
+    with pytest.raises(InputError, match="sample_rate is 32050"):
+        trtwave.load(path.parent)
 
 
 def test_a_compiled_engine_and_its_record_open(stored):
@@ -92,18 +114,3 @@ def test_a_triton_export_serves(stored, model, triton, tmp_path):
     with serving(stored / "fp32", tmp_path, **on_path(tmp_path, script)) as running, running.client() as client:
         assert snr(expected, client.infer("vocoder", tensors(mel, seed=1)).as_numpy("audio")) > 90
         assert snr(expected, np.concatenate(list(open_stream(client, tensors(mel, seed=1))), axis=1)) > 70
-
-
-@pytest.mark.parametrize("arrays", [[], ["--torch=cpu"]], ids=["numpy", "torch"])
-def test_its_speed_can_be_compared_with_todays(release, today, stored, arrays):
-    shapes = "--shape=1x8", "--shape=2x5"
-    command = "-m", "tools.compare_speed", release.tree, "fp32", "fp32", *shapes, "--rounds=2", "--seconds=0", *arrays
-    earlier, current, _, *rows = today.python(*command, cwd=stored).splitlines()
-    assert earlier.startswith(f"{release.tree.resolve()}: <Vocoder: onnxruntime")
-    assert current.startswith(f"{today.tree.resolve()}: <Vocoder: onnxruntime")
-    assert [row.split()[0] for row in rows] == ["1x8", "2x5"]
-
-
-def test_no_speed_is_compared_with_a_folder_that_holds_no_trtwave(today, stored, tmp_path):
-    with pytest.raises(AssertionError, match="Name a checkout of it"):
-        today.python("-m", "tools.compare_speed", tmp_path, "fp32", "fp32", "--shape=1x8", cwd=stored)

@@ -16,7 +16,7 @@ from trtwave.cli.checkpoint import add_checkpoint_options, read_checkpoint
 from trtwave.compiler.settings import settled
 from trtwave.core.gpu import find_gpu
 from trtwave.core.progress import SILENT
-from trtwave.models.interface import Spec
+from trtwave.models.interface import Input, Spec
 from trtwave.models.registry import file_in, spec_of
 from trtwave.runtime import selection
 
@@ -24,14 +24,26 @@ from trtwave.runtime import selection
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="PATH", help="a bundle's folder, or a checkpoint")
     parser.add_argument("--json", action="store_true", help="print the description as JSON")
+    parser.add_argument("--graph", action="store_true", help="list a decoder's operations, fusions, reach and FLOPs")
     add_checkpoint_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if (args.path / MANIFEST).exists() or file_in(args.path).is_dir():
+    if args.graph:
+        _describe_graph(args)
+    elif (args.path / MANIFEST).exists() or file_in(args.path).is_dir():
         _describe_bundle(Bundle.open(args.path), args.json)
     else:
         _describe_checkpoint(args)
+
+
+def _describe_graph(args: argparse.Namespace) -> None:
+    model = read_checkpoint(args.path, args, SILENT)
+    lines = model.listing()
+    if args.json:
+        console.print_json({"kind": "graph", "path": args.path.absolute(), "spec": model.spec, "lines": lines})
+    else:
+        console.say("\n".join(lines))
 
 
 def _describe_bundle(bundle: Bundle, as_json: bool) -> None:
@@ -46,11 +58,12 @@ def _describe_bundle(bundle: Bundle, as_json: bool) -> None:
             engine["obstacle"] = reason
         console.print_json(described)
         return
+    context = f"{manifest.context.left} frames before and {manifest.context.right} after"
     facts = [
         ("Bundle", f"{bundle.root}, format version {manifest.version}" + ", packed" * manifest.packed),
         ("Size", f"{sum(file.size for file in manifest.listing().values()) / 1e6:,.1f} MB"),
-        *_model_facts(spec, manifest.weight_hash, manifest.mel),
-        ("Context", f"{manifest.context.left} frames before and {manifest.context.right} after"),
+        *_model_facts(spec, manifest.weight_hash, manifest.mel, manifest.sample_rate),
+        ("Context", context if spec.streamable else "the whole utterance, so it cannot be streamed"),
         ("Built with", ", ".join(f"{tool} {version}" for tool, version in manifest.tools.items())),
     ]
     if manifest.headroom_db is not None:
@@ -68,16 +81,17 @@ def _describe_bundle(bundle: Bundle, as_json: bool) -> None:
 
 
 def _describe_checkpoint(args: argparse.Namespace) -> None:
-    model = read_checkpoint(args.path, args, SILENT)
+    model = settled(read_checkpoint(args.path, args, SILENT), {}, needs_rate=False)
     parameters = sum(weight.size for weight in model.weights.values())
-    sources = settled(model, {}).facts
     if args.json:
-        fields = {name: getattr(model, name) for name in ("layout", "weight_hash", "spec", "mel")} | {"facts": sources}
+        fields = {
+            name: getattr(model, name) for name in ("layout", "weight_hash", "spec", "mel", "sample_rate", "facts")
+        }
         console.print_json({"kind": "checkpoint", "path": args.path.absolute(), "parameters": parameters, **fields})
         return
     facts = [("Checkpoint", str(args.path)), ("Layout", model.layout), ("Parameters", f"{parameters:,}")]
-    console.table([], facts + _model_facts(model.spec, model.weight_hash, model.mel))
-    _print_facts(sources)
+    console.table([], facts + _model_facts(model.spec, model.weight_hash, model.mel, model.sample_rate))
+    _print_facts(model.facts)
 
 
 def _print_facts(facts: Sequence[Fact]) -> None:
@@ -85,11 +99,20 @@ def _print_facts(facts: Sequence[Fact]) -> None:
         console.say(line)
 
 
-def _model_facts(spec: Spec, weight_hash: str, mel: MelSettings | None) -> list[tuple[str, str]]:
-    settings = f"{mel.sample_rate} Hz, FFT {mel.n_fft}, window {mel.window}" if mel else "not recorded"
-    filters = f", {mel.fmin:g} to {mel.fmax:g} Hz" if mel else ""
+def _model_facts(spec: Spec, weight_hash: str, mel: MelSettings | None, rate: int | None) -> list[tuple[str, str]]:
+    audio = f"{rate} Hz" if rate else "no sample rate is recorded"
+    if mel:
+        audio += f", FFT {mel.n_fft}, window {mel.window}, {mel.fmin:g} to {mel.fmax:g} Hz"
     return [
         ("Model", spec.describe()),
+        *(("Input", _input(each)) for each in spec.given),
         ("Weight hash", weight_hash),
-        ("Mel", settings + filters) if spec.takes_log_mel else ("Audio", settings),
+        ("Mel" if mel and spec.takes_log_mel else "Audio", audio),
     ]
+
+
+def _input(given: Input) -> str:
+    """As a caller gives it, without the batch axis."""
+    sizes = {"c": str(given.channels), "t": "T" if given.rate == 1 else f"{given.rate} T", "1": "1"}
+    codes = f", from 0 to {given.limit - 1}" if given.limit else ""
+    return f"{given.name}: {given.dtype} [{', '.join(sizes[axis] for axis in given.layout)}]{codes}"

@@ -184,6 +184,16 @@ class Model(ABC, Generic[S]):
         """
         return {self.spec.lead.name: self.speech()}
 
+    def listing(self) -> list[str]:
+        """The lines that `trtwave inspect --graph` prints. Only a decoder has operations to list."""
+        reach = self.spec.receptive_field
+        return [
+            self.spec.describe(),
+            "It has kernels and rewrites of its own, and no graph.",
+            f"Reach: {reach.left} frames before and {reach.right} after",
+            f"Arithmetic: {self.spec.flops('kernels') / 1e6:,.1f} MFLOP a frame",
+        ]
+
     def conv(self, name: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The weight and the bias of a convolution."""
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]

@@ -1,1 +1,1 @@
-"""Holds one name that the docs have promised. The back end itself is `trtwave.backends.tensorrt`."""
+"""The TensorRT plugin's operator in NumPy, for checking an exported model. The back end is `backends.tensorrt`."""
