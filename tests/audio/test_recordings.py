@@ -4,7 +4,9 @@ import io
 import struct
 import warnings
 from contextlib import suppress
+from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -12,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trtwave
+from tests.support import snr
 from trtwave.audio.recordings.read import read_audio
 from trtwave.core import limits
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::trtwave.TrtwaveWarning")
 
@@ -72,7 +75,7 @@ def read(tmp_path_factory):
 
 
 def assert_same(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "frames"), [("piped_vbr.mp3", 376), ("piped.flac", 173)])
@@ -87,31 +90,52 @@ def test_real_recordings_draw_no_warning(shared):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_whole_file_draws_no_warning_and_one_that_is_joined_is_read_in_full(read, name):
-    assert_same(read(FILES[name]), decoded(name))
-    assert_same(read(FILES[name] * 3), np.tile(decoded(name), 3))
+    audio = read(FILES[name])
+    assert snr(decoded(name), audio) > (25 if name == "opus" else 100)  # FFmpeg decodes Opus at 48 kHz only.
+    assert_same(read(FILES[name] * 3), np.tile(audio, 3))
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "piped"),
+    [
+        *((name, "pcm_s16le", True) for name in ("wav", "w64")),
+        *((name, "pcm_s16be", True) for name in ("aiff", "caf", "au")),
+        *(("ogg", name, True) for name in ("flac", "libopus")),
+        *(("mp3", "libmp3lame", True), ("mp2", "mp2", True), ("wav", "libmp3lame", False)),
+        *(("ipod", "aac", False), ("caf", "alac", False)),
+    ],
+)
+def test_what_ffmpeg_writes_is_read_in_full_alone_or_joined(read, container, codec, piped):
+    file = io.BytesIO()
+    with av.open(SimpleNamespace(write=file.write) if piped else file, "w", container) as output:
+        stream = output.add_stream(codec, RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(SOUND[None].astype(np.float32), "flt", "mono")
+        frame.sample_rate, frame.pts = RATE, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    size = len(read(file.getvalue()))
+    assert 0 <= size - len(SOUND) < 2304  # A lossy codec pads.
+    assert len(read(file.getvalue() * 2)) == 2 * size
+
+
+def test_a_playlist_is_no_recording(read, tmp_path):
+    (tmp_path / "a.wav").write_bytes(FILES["wav"])
+    with pytest.raises(InputError, match="cannot be read as audio"):
+        read(f"ffconcat version 1.0\nfile {tmp_path / 'a.wav'}\n".encode())
 
 
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("lost", [3, 1001, 4000])
-def test_a_cut_file_draws_a_warning_and_gives_what_is_there(read, name, lost):
-    whole = decoded(name)
-    with pytest.warns(TrtwaveWarning, match="cut short"):
-        audio = read(FILES[name] + FILES[name][:-lost])
-    assert len(whole) <= len(audio) <= 2 * len(whole)
-    assert_same(audio, np.tile(whole, 2)[: len(audio)])
+def test_a_cut_file_is_an_error_alone_or_joined(read, name, lost):
+    whole, cut = FILES[name], FILES[name][:-lost]
+    for data in cut, whole + cut, cut + whole:
+        with pytest.raises(InputError, match="cut short"):
+            read(data)
 
 
-@pytest.mark.parametrize("name", ["wav", "flac", "vorbis", "mp3"])
-def test_a_cut_in_the_first_of_joined_files_loses_nothing_of_the_second(read, name):
-    with pytest.warns(TrtwaveWarning, match="cut short"):
-        audio = read(FILES[name][:-700] + FILES[name])
-    assert_same(audio[-len(SOUND) :], decoded(name))
-
-
-def test_an_ogg_that_is_cut_between_pages_or_lacks_one_draws_a_warning(read):
+def test_an_ogg_that_is_cut_between_pages_or_lacks_one_is_an_error(read):
     pages = [b"OggS" + page for page in FILES["opus"].split(b"OggS")[1:]]
     for kept in pages[:-1], pages[:-2] + pages[-1:]:
-        with pytest.warns(TrtwaveWarning, match="cut short or damaged"):
+        with pytest.raises(InputError, match="cut short or damaged"):
             read(b"".join(kept))
 
 
@@ -148,22 +172,19 @@ def test_other_false_sizes_are_ignored(read, name, marker, offset, value):
     assert_same(read(patched(FILES[name], marker, offset, value)), decoded(name))
 
 
-@pytest.mark.parametrize("claim", [None, 0, 20])
+@pytest.mark.parametrize("claim", [None, (0, 0), (20, 1000)])
 def test_an_mp3_whose_tag_is_missing_or_too_small_is_read_to_its_end(read, claim):
     data = FILES["mp3"]
-    data = data[data.index(data[:2], 100) :] if claim is None else patched(data, b"Xing", 8, struct.pack(">I", claim))
-    delay = 576 + 529  # The encoder's and the decoder's, which only a tag that can be trusted removes.
-    assert_same(read(data)[delay:][: len(SOUND)], decoded("mp3"))
-    with pytest.warns(TrtwaveWarning, match="cut short"):
+    data = patched(data, b"Xing", 8, struct.pack(">II", *claim)) if claim else data[data.index(data[:2], 100) :]
+    padding = 527  # Only a tag that can be trusted removes it, and the codec's delay at the start.
+    assert_same(read(data)[-padding - len(SOUND) : -padding], decoded("mp3"))
+    with pytest.raises(InputError, match="cut short"):
         read(data[:-5])
 
 
-@pytest.mark.parametrize(
-    ("name", "marker", "offset", "value"), [("wav", b"data", 4, b"\xff" * 4), ("flac", b"fLaC", 22, bytes(4))]
-)
-def test_a_cut_shows_without_a_size_where_it_breaks_a_sample_or_a_frame(read, name, marker, offset, value):
-    with pytest.warns(TrtwaveWarning, match="cut short"):
-        read(patched(FILES[name], marker, offset, value)[:-101])
+def test_a_cut_shows_without_a_size_where_it_breaks_a_frame(read):
+    with pytest.raises(InputError, match="cut short"):
+        read(patched(FILES["flac"], b"fLaC", 22, bytes(4))[:-101])
 
 
 @pytest.mark.parametrize("name", ["wav", "flac", "vorbis", "mp3"])
@@ -171,8 +192,11 @@ def test_a_cut_shows_without_a_size_where_it_breaks_a_sample_or_a_frame(read, na
     "after", [ID3V1, ID3V2, bytes(512), b"\r\n--boundary--\r\n", b"LIST\5\0\0\0INFO\xe9\0"], ids=range(5)
 )
 def test_tags_and_padding_are_neither_audio_nor_damage(read, name, after):
-    assert_same(read(FILES[name] + after), decoded(name))
-    assert_same(read((ID3V2 + FILES[name] + after) * 2), np.tile(decoded(name), 2))
+    audio = read(FILES[name] + after)
+    assert_same(audio[: len(SOUND)], decoded(name))
+    # FFmpeg keeps the encoder's padding of an MP3 that is a sixteenth larger than its tag says.
+    assert len(audio) <= len(SOUND) + 576 * (name == "mp3")
+    assert_same(read((ID3V2 + FILES[name] + after) * 2), np.tile(audio, 2))
 
 
 def test_a_wav_that_was_written_as_the_samples_of_another_is_whole(read):

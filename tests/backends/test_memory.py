@@ -2,6 +2,8 @@
 
 import math
 import re
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -13,6 +15,7 @@ from trtwave.bundle.manifest import Traits
 from trtwave.bundle.shapes import Profile, Shape
 from trtwave.cli.main import main
 from trtwave.compiler import staging
+from trtwave.core import driver
 from trtwave.errors import BuildError, EngineError
 
 pytest_plugins = ["tests.bundle.fixtures"]
@@ -39,6 +42,16 @@ def test_a_card_that_other_processes_fill_gets_the_shape_that_fits(machine, tiny
     monkeypatch.setattr(staging, "memory_free", lambda gpu: 650 * MIB)
     with pytest.raises(BuildError, match=r"4x200, the engine needs 900 MiB .* 650 MiB\. Build with --max-shape 2x200"):
         build_small(tiny_model, tiny_bundle, ["sm_86"])
+
+
+@pytest.mark.parametrize(("integrated", "free"), [(0, 100 * MIB), (1, 9000 * MIB)])
+def test_the_page_cache_is_free_to_a_gpu_that_shares_the_hosts_memory(monkeypatch, tmp_path, integrated, free):
+    (tmp_path / "meminfo").write_text("MemTotal:  16384000 kB\nMemFree:  102400 kB\nMemAvailable:  9216000 kB\n")
+    monkeypatch.setattr(driver, "_MEMINFO", tmp_path / "meminfo")
+    monkeypatch.setattr(driver, "PrimaryContext", lambda gpu: SimpleNamespace(current=nullcontext, release=int))
+    answers = {"cuMemGetInfo": (100 * MIB, 16000 * MIB), "cuDeviceGet": 0, "cuDeviceGetAttribute": integrated}
+    monkeypatch.setattr(driver, "call", lambda name, *arguments: answers[name])
+    assert (driver.memory_free(0), driver.memory_in_use(0)) == (free, 16000 * MIB - free)
 
 
 def test_build_and_inspect_print_each_engines_memory(machine, tiny_bundle, capsys):

@@ -1,10 +1,14 @@
 """The one wrapper of the CUDA driver."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from trtwave.errors import EngineError
+
+_MEMINFO = Path("/proc/meminfo")
 
 
 class DriverError(EngineError):
@@ -67,6 +71,10 @@ def _memory(gpu: int) -> tuple[int, int]:
             free, total = call("cuMemGetInfo")
     finally:
         context.release()
+    # A GPU that shares the host's memory, as on Jetson and DGX Spark, counts the page cache as used. Linux frees that.
+    shared = device_attribute(call("cuDeviceGet", gpu), "INTEGRATED") and _MEMINFO.exists()
+    if shared and (available := re.search(r"MemAvailable: +(\d+) kB", _MEMINFO.read_text())):
+        free = min(int(available[1]) << 10, total)
     return int(free), int(total)
 
 

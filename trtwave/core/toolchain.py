@@ -45,11 +45,15 @@ class Binary:
     """A hash of its sources, flags and compilers."""
     driver: int
     """The minimum driver that runs it, in the units of `Gpu.driver`."""
+    arch: int
+    ptx_driver: int
+    """The minimum driver that compiles its PTX, as a GPU of another architecture must."""
 
     def native(self, abi: int) -> Native:
         """What it needs of a machine."""
         oldest = max(glibc.required(self.path), glibc.BASELINE)
-        return Native(cpu=platform.machine(), glibc=oldest, driver=self.driver, abi=abi)
+        cpu = platform.machine()
+        return Native(cpu=cpu, glibc=oldest, driver=self.driver, abi=abi, arch=self.arch, ptx_driver=self.ptx_driver)
 
 
 class Toolchain(Nvcc):
@@ -87,7 +91,8 @@ class Toolchain(Nvcc):
             objects = list(pool.map(compile_one, sources))
         path = self._link(objects, [], "program") if executable else self._link_library(objects, arch)
         log = "".join((file.parent / "log").read_text() for file in [*objects, path])
-        return Binary(path, log, _digest(file.parent.name for file in objects), self.minimum_driver(arch))
+        key, (major, minor) = _digest(file.parent.name for file in objects), self.version
+        return Binary(path, log, key, self.minimum_driver(arch), arch, 1000 * major + 10 * minor)
 
     def _targets(self, arch: int) -> list[str]:
         known = max(known for known in self.archs if known <= arch)

@@ -127,6 +127,7 @@ def test_a_provider_with_no_code_for_the_gpu_is_named(providers, monkeypatch, ar
 
 def test_the_code_in_a_library_is_listed(launcher):
     assert list(map(str, library._targets(launcher(86).path))) == ["sm_75 and later", "sm_86", "sm_86 and later"]
+    assert launcher(86).native(1).arch == 86
 
 
 def test_mels_of_many_lengths_reach_the_cuda_provider_in_one_shape(
