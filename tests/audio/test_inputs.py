@@ -108,7 +108,7 @@ def test_a_container_is_known_by_its_content_and_a_cut_one_is_an_error(name):
 
 def test_a_matlab_4_file_by_another_name_is_not_read_as_a_recording():
     soundfile.write("mel.bin", MEL.T, 22050, "FLOAT", format="MAT4")
-    with pytest.raises(InputError, match="MATLAB"):
+    with pytest.raises(InputError, match="cannot be read as audio"):
         read("mel.bin")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import tracemalloc
 import warnings
 from contextlib import suppress
 from types import SimpleNamespace
@@ -209,6 +210,19 @@ def test_the_limit_holds_over_all_streams_whatever_the_headers_say(read, monkeyp
     for data, rate in (FILES["flac"] * 2, RATE), (FILES["flac"], 2 * RATE):
         with pytest.raises(InputError, match="limit is 100,000"):
             read(data, rate)
+
+
+@pytest.mark.parametrize("size", [0, 1000, 3 << 30])
+def test_a_wav_past_the_limit_is_refused_before_it_is_read(tmp_path, size):
+    with (tmp_path / "long.wav").open("wb") as file:
+        file.write(patched(FILES["wav"], b"data", 4, struct.pack("<I", size)))
+        file.truncate(3 << 30)  # It is sparse on disk.
+    tracemalloc.start()
+    with pytest.raises(InputError, match=f"limit is {limits.AUDIO_SAMPLES:,}"):
+        read_audio(tmp_path / "long.wav", RATE)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20
 
 
 @settings(max_examples=60)

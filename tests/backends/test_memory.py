@@ -14,7 +14,7 @@ from trtwave.backends.memory import Footprint
 from trtwave.bundle.manifest import Traits
 from trtwave.bundle.shapes import Profile, Shape
 from trtwave.cli.main import main
-from trtwave.compiler import staging
+from trtwave.compiler import engines
 from trtwave.core import driver
 from trtwave.errors import BuildError, EngineError
 
@@ -39,7 +39,7 @@ def test_the_suggested_profile_is_valid_and_fits(batch, frames, per_frame, avail
 def test_a_card_that_other_processes_fill_gets_the_shape_that_fits(machine, tiny_model, tiny_bundle, monkeypatch):
     machine.gpu, machine.open_errors = A10, {"cuda": EngineError("The GPU is out of memory.")}
     machine.traits = Footprint(Profile(), 100 * MIB, 900 * MIB).record(Traits(library="1.0"))
-    monkeypatch.setattr(staging, "memory_free", lambda gpu: 650 * MIB)
+    monkeypatch.setattr(engines, "memory_free", lambda gpu: 650 * MIB)
     with pytest.raises(BuildError, match=r"4x200, the engine needs 900 MiB .* 650 MiB\. Build with --max-shape 2x200"):
         build_small(tiny_model, tiny_bundle, ["sm_86"])
 

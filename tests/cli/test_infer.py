@@ -177,11 +177,11 @@ def test_nvidias_command_line_builds_once_for_each_content_and_has_its_defaults(
 
     monkeypatch.setenv("TRTWAVE_CACHE", "cache")
     MODEL.save(Path("voice.safetensors"))
-    assert "Building voice.safetensors for cpu in fp32" in run()
+    assert "Building for cpu" in run()
     assert samples("a") == raw_samples(vocoder(MEL, sigma=1.0, seed=1))[0]
     assert "Building" not in run("--sigma", "0.6", "--denoiser_strength", "0.1", "--sampling_rate", "8000")
     assert samples("a", 8000) == raw_samples(vocoder(MEL, seed=1, denoise=0.1))[0]
-    assert "in fp16" in run("-s", "0.6", "--is_fp16", "-d", "0.1", "--sampling_rate", "22050")
+    assert "onnxruntime fp16" in run("-s", "0.6", "--is_fp16", "-d", "0.1", "--sampling_rate", "22050")
     random_model(bands=80, seed=1).save(Path("voice.safetensors"))
     assert "Building" in run()
     assert samples("a") != raw_samples(vocoder(MEL, sigma=1.0, seed=1))[0]

@@ -30,7 +30,7 @@ def written():
     [
         ("t.wav", 44100, 1, "PCM_16", "44,100 Hz"),
         ("t.wav", 22050, 2, "PCM_16", "stereo"),
-        ("t.wav", 22050, 1, "PCM_24", "24 bit"),
+        ("t.wav", 22050, 1, "PCM_24", "24-bit"),
         ("t.wav", 22050, 1, "FLOAT", "float"),
         ("t.flac", 22050, 1, "PCM_16", "FLAC"),
     ],
@@ -50,10 +50,10 @@ def test_a_recording_is_empty_only_if_it_resamples_to_nothing(capsys):
     assert (written(), capsys.readouterr().err.count("no samples")) == (["2.npy"], 2)
 
 
-def test_a_recording_that_was_cut_short_draws_a_warning(capsys):
+def test_a_recording_that_was_cut_short_is_an_error(capsys):
     soundfile.write("tone.wav", TONE, 22050)
     os.truncate("tone.wav", 3000)
-    assert main(["mel", "tone.wav", "-o", "mels"]) == 0
+    assert main(["mel", "tone.wav", "-o", "mels"]) == 2
     assert "tone.wav: The recording is shorter than its header says" in capsys.readouterr().err
 
 

@@ -7,7 +7,8 @@ the file holds, and with what its header states.
 import io
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import IO, Literal, NamedTuple
 
 import av
 import numpy as np
@@ -20,7 +21,7 @@ _OPTIONS = {
     # FFmpeg also knows playlists, which would make it open other files and URLs.
     "format_whitelist": "wav,w64,aiff,caf,au,nistsphere,flac,ogg,mp3,mov,ircam,iff,pvf,avr",
     # A WAV is then read in large packets, and its samples are not searched for a compressed stream.
-    "max_size": str(1 << 18),
+    "max_size": str(1 << 14),
     "max_probe_packets": "0",
 }
 _CUT = (
@@ -56,13 +57,25 @@ class Source(NamedTuple):
     """Its place among joined files."""
     rate: int
     channels: int
-    codec: str
+    codec: str | None
+    """Its full name, or None for 16-bit PCM."""
 
 
 class Block(NamedTuple):
     source: Source
     samples: NDArray[np.float32]
     """[time, channels]."""
+
+
+def measure(file: IO[bytes], size: int) -> tuple[float, int]:
+    """The seconds in a file of `size` bytes, and its samples a second over all channels, from its header alone."""
+    with suppress(av.FFmpegError), av.open(file, "r", container_options=_OPTIONS) as container:
+        for stream in container.streams.audio[:1]:
+            if codec := stream.codec_context:
+                plain = codec.name.startswith("pcm_") and codec.bit_rate
+                seconds = 8 * size / plain if plain else (container.duration or 0) / av.time_base
+                return seconds, codec.sample_rate * codec.layout.nb_channels
+    return 0, 0
 
 
 def decode(data: bytes) -> Iterator[Block]:
@@ -95,9 +108,10 @@ def _blocks(container: av.container.InputContainer, stream: av.AudioStream, file
     first, end = packets[0].pos or 0, (packets[-1].pos or 0) + packets[-1].size
     if codec.name.startswith("pcm_") and not TRAILER.match(file, end):
         packets.append(av.Packet(file[end:]))  # The recorder stopped before it wrote the final size.
+    name = None if codec.name == "pcm_s16le" else codec.codec.long_name.partition(" (")[0]
     count, converters = 0, dict[Source, av.AudioResampler]()
     for frame in (frame for packet in [*packets, None] for frame in codec.decode(packet)):
-        source = Source(index, frame.sample_rate, frame.layout.nb_channels, codec.codec.canonical_name)
+        source = Source(index, frame.sample_rate, frame.layout.nb_channels, name)
         if source not in converters:
             converters[source] = av.AudioResampler("flt")
         for converted in converters[source].resample(frame):

@@ -13,22 +13,29 @@ from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.torchfile.source import opened
 
+_QUICK_TO_READ = 1 << 20
+"""Bytes. A larger file is held to the limit by its header, before it is read."""
+
 
 def read_audio(path: Path, sample_rate: int, progress: Progress = SILENT) -> NDArray[np.float32]:
     """All of a recording, as mono at `sample_rate`, or an `InputError`. Whatever was converted is noted."""
     # These load native libraries, which a service that reads no recording can go without.
     import soxr
 
-    from trtwave.audio.recordings.decode import decode
+    from trtwave.audio.recordings.decode import decode, measure
 
     with opened(path) as file:
+        if (file_size := path.stat().st_size) > _QUICK_TO_READ:
+            seconds, per_second = measure(file, file_size)
+            _check_size(seconds * max(per_second, sample_rate))
+            file.seek(0)
         data = file.read()
     pieces, traits, size, energy, mono_energy = [], [], 0.0, 0.0, 0.0
     for source, blocks in groupby(decode(data), key=lambda block: block.source):
         mono = []
         for _, samples in blocks:
             size += len(samples) * max(source.channels, sample_rate / source.rate)
-            limits.check("The recording", math.ceil(size), limits.AUDIO_SAMPLES, "samples or more", "Split it.")
+            _check_size(size)
             mono.append(samples[:, 0] if source.channels == 1 else samples.mean(1))
             if source.channels > 1:
                 energy += float(np.linalg.norm(samples) / source.channels) ** 2
@@ -38,7 +45,7 @@ def read_audio(path: Path, sample_rate: int, progress: Progress = SILENT) -> NDA
         differences = {
             f"{source.rate:,} Hz": source.rate != sample_rate,
             "stereo" if source.channels == 2 else f"{source.channels} channels": source.channels > 1,
-            source.codec: source.codec != "pcm_s16le",
+            str(source.codec): source.codec is not None,
         }
         traits += [name for name, differs in differences.items() if differs]
     if not any(piece.size for piece in pieces):
@@ -51,3 +58,7 @@ def read_audio(path: Path, sample_rate: int, progress: Progress = SILENT) -> NDA
     if traits:
         progress.note(f"{path}: converted from {', '.join(dict.fromkeys(traits))} to mono at {sample_rate:,} Hz.")
     return np.concatenate(pieces)
+
+
+def _check_size(samples: float) -> None:
+    limits.check("The recording", math.ceil(samples), limits.AUDIO_SAMPLES, "samples or more", "Split it.")
