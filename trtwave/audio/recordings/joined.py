@@ -1,4 +1,4 @@
-"""Splits a recording into the files that were joined to make it. FFmpeg would read only the first, or misread the seams."""
+"""Splits a recording into the files that were joined to make it, of which FFmpeg would read only the first."""
 
 import re
 from collections.abc import Iterator
