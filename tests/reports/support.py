@@ -1,5 +1,6 @@
 """Sample sources, and small records to compare."""
 
+import re
 from pathlib import Path
 
 from trtwave.reports.sources import read_sources
@@ -28,3 +29,9 @@ def tuned(name, times, chosen=None, spread=None, **fields):
 def save(path, *operations, **fields):
     write_record(Record("trtwave", operations=list(operations), **fields), path)
     return path
+
+
+def table(printed, first_column):
+    """The cells of a table in a listing."""
+    lines = printed[printed.index(f"\n{first_column}  ") + 1 :].split("\n\n")[0].splitlines()
+    return [re.split(" {2,}", line) for line in lines]

@@ -1,8 +1,8 @@
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import math
+
+import pytest
 
 from tests.reports.support import tuned
-from trtwave.reports import words
 from trtwave.reports.html.charts import source_charts
 from trtwave.tuning.record import Candidate, Layer, Operation, Record
 
@@ -10,27 +10,24 @@ from trtwave.tuning.record import Candidate, Layer, Operation, Record
 def test_a_chart_keeps_one_unit_and_gives_calls_beside_totals():
     rows = [Layer("often", 0.05, 41, kind="kernel"), Layer("once", 0.004, 1, kind="kernel")]
     [chart] = source_charts(Record("nvprof", layers=rows))
-    assert list(chart.figure["data"][0]["text"]) == ["2.05 ms in 41 calls", "0.004 ms in 1 call"]
-
-
-def test_kernels_that_differ_in_the_middle_are_labelled_by_the_difference():
-    names = [
-        f"sm80_xmma_gemm_f16f16_f16f16_f16_{order}_n_tilesize32x32x64_stage6_tensor16x8x16" for order in ("nn", "tn")
-    ]
-    [chart] = source_charts(Record("trtwave", operations=[tuned("a", dict(zip(names, (1.0, 2.0), strict=True)))]))
-    assert [label["text"] for label in chart.figure["layout"]["annotations"]] == ["sm80…nn…", "sm80…tn…"]
+    assert [row.marks[0].text for row in chart.rows] == ["2.05 ms in 41 calls", "0.004 ms in 1 call"]
 
 
 def test_candidates_of_one_name_are_told_apart():
     candidates = [Candidate(str(id_), "Cask", "tile", time) for id_, time in [(1, 1.0), (2, 2.0), (2, 3.0)]]
     candidates[0].chosen = True
     [chart] = source_charts(Record("TensorRT", operations=[Operation("a", candidates)]))
-    assert chart.figure["wideLabels"] == ["tile, id 1", "tile, id 2", "tile, id 2 (2)"]
+    assert [row.label for row in chart.rows] == ["tile, id 1", "tile, id 2", "tile, id 2 #2"]
 
 
-@settings(max_examples=50)
-@given(st.lists(st.text("ab_", max_size=6).map(lambda middle: f"{'x' * 30}{middle}{'y' * 30}")))
-def test_different_names_have_different_labels(names):
-    labels = words.shortened(names, 20)
-    assert len(set(labels.values())) == len(set(names))
-    assert all(len(label) <= 20 for label in labels.values())
+def test_dots_stand_where_the_ticks_say():
+    operations = [tuned("a", {"x": 2.0, "y": 32.0}), tuned("b", {"x": 1.0, "y": 2.0})]
+    chart = source_charts(Record("trtwave", operations=operations))[0]
+    assert chart.ticks == ["1x", "2x", "4x", "8x", "16x"]
+    assert [dot.size / math.log(16) for row in chart.rows for dot in row.marks] == pytest.approx([0, 1, 0, 0.25])
+
+
+def test_a_long_chart_says_what_it_leaves_out():
+    [chart] = source_charts(Record("nvprof", layers=[Layer(f"k{n}", n + 1.0) for n in range(30)]))
+    assert (len(chart.rows), chart.rows[0].label) == (20, "k29")
+    assert chart.caption.endswith("The first 20 of 30 are drawn.")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.reports.support import DATA, save, tuned
+from tests.reports.support import DATA, save, table, tuned
 from trtwave.tuning.record import Layer
 
 
@@ -119,7 +119,7 @@ def test_cudnn_against_tensorrt(tactics):
 
 def test_a_decimal_id_and_a_hexadecimal_one_are_the_same_tactic(tactics):
     found = comparison(tactics("diff", DATA / "tensorrt8.log", DATA / "tensorrt10.log", "--json"))
-    assert [(op["op"], op["verdict"]) for op in found["operations"]] == [("stem", "same")]
+    assert [(op["op"], op["verdict"]) for op in found["operations"]] == [("stem", "faster")]
 
 
 def test_profiles_and_runs_compare_too(tactics, tmp_path):
@@ -191,3 +191,33 @@ def test_searches_of_different_models_draw_a_warning(diff):
     a, b = ([tuned("v", {"x": 1.0}, signature=f"{width} channels", batch=1)] for width in (256, 512))
     assert comparison(diff(a, b, "--json"))["warnings"] == ["The models differ: 256 channels in A, 512 channels in B."]
     assert not comparison(diff(a, a, "--json"))["warnings"]
+
+
+def test_a_shape_that_keeps_its_tactic_and_is_slower_is_not_the_same(diff):
+    a, b = (
+        [tuned("v", {"x": 10.0, "y": 15.0}, batch=1, frames=88), tuned("v", {"x": 20.0, "y": 21.0}, batch=8)]
+        for _ in "ab"
+    )
+    b[0].candidates[0].time_ms, b[0].candidates[0].snr_db = 12.0, 57.5
+    assert [op["verdict"] for op in comparison(diff(a, b, "--json"))["operations"]] == ["slower", "same"]
+    assert [op["verdict"] for op in comparison(diff(b, a, "--json"))["operations"]] == ["faster", "same"]
+    assert table(diff(a, b).out, "Operation")[:2] == [
+        [
+            "Operation",
+            "A",
+            "B",
+            "Time lost",
+            "Change",
+            "A's choice",
+            "B's choice",
+            "B's runner-up",
+            "B's margin",
+            "SNR in B",
+        ],
+        ["v at 1 x 88", "10 ms", "12 ms", "2 ms", "same tactic, 20.0% slower", "x", "x", "y", "+25.0%", "57.5"],
+    ]
+
+
+def test_times_that_name_no_layers_do_not_vouch_for_the_model(tactics):
+    out = tactics("diff", DATA / "times.json", DATA / "times.json").out
+    assert "If both ran one model, which they do not show, B is as fast as A" in out

@@ -47,6 +47,28 @@ def test_a_spreadsheet_may_reorder_the_columns(tmp_path, name, delimiter):
             assert read(tmp_path / name) == read(DATA / name), (step, first)
 
 
+@pytest.mark.parametrize("case", [str.upper, str.lower, str.title])
+@pytest.mark.parametrize(
+    "name", ["nvprof.csv", "nvprof.txt", "nsys.csv", "nsys.txt", "ncu.csv", "ncu_raw.csv", "torch.txt"]
+)
+def test_a_header_may_be_in_any_case(tmp_path, name, case):
+    text, count = re.subn(
+        r".*(Time ?\(%\)|Process ID|Self CPU %).*", lambda line: case(line[0]), (DATA / name).read_text()
+    )
+    (tmp_path / name).write_text(text)
+    assert count
+    assert read(tmp_path / name) == read(DATA / name)
+
+
+def test_the_upper_case_header_that_a_user_saved(shared):
+    found = rows(read(shared / "cases" / "profiles" / "nsys_upper_case.csv"), "kernel")
+    assert found == {
+        "gemm_kernel<float, 4>(int)": (0.300125, 4),
+        "gate kernel": (0.225125, 2),
+        "copy_kernel": (0.3001, 1),
+    }
+
+
 def test_a_spreadsheet_may_keep_three_columns_in_any_order(tmp_path):
     (tmp_path / "trace.csv").write_text("Name,Duration (ns),Start (ns)\ncopy,2000,1\n")
     assert rows(read(tmp_path / "trace.csv"), "kernel") == {"copy": (0.002, 1)}

@@ -4,6 +4,9 @@ from collections import Counter
 
 import pytest
 
+from tests.reports.support import read
+from trtwave.reports.steps import engine_steps
+
 
 @pytest.fixture
 def logs(shared):
@@ -28,11 +31,23 @@ def test_the_slow_convolution_is_explained(tactics, logs, order):
     assert "It needs 3.1 GB of workspace. TensorRT never tried it." in out
 
 
-def test_the_starved_builds_are_explained(tactics, logs):
-    out = tactics("diff", logs / "trt10.14.1_trtexec.log", logs / "trt10.16.1_trtexec_h100.log").out
-    assert out.count("The limit is 1 KiB") == 2
-    assert "B runs this layer in Float, having lacked the workspace for Half" in out
-    assert "The GPUs differ" in out
+@pytest.mark.parametrize("name", ["trt10.14.1_trtexec.log", "trt10.16.1_trtexec_h100.log", "trt8.6.0_trtexec.log"])
+def test_an_engines_steps_add_up_to_the_builders_times_for_its_layers(logs, name):
+    record = read(logs / name)
+    layers_ms = sum(op.choice.time_ms for op in record.operations if op.used and op.parent is None)
+    assert sum(step.time_ms for step in engine_steps(record)) == pytest.approx(layers_ms)
+
+
+def test_builds_of_different_models_are_not_compared(tactics, logs):
+    for other in "trtexec_a100_fp16.profile.json", "trtexec_a100_fp16.graph.json":
+        paths = logs / other, logs / "trt8.0.3_trtexec_fp16.log"
+        [found] = json.loads(tactics("diff", *paths, "--json").out)["comparisons"]
+        assert found["findings"] == [
+            "The two are not compared: they have too few layers in common to be builds of one model."
+        ]
+        assert found["totals"] == found["operations"] == found["groups"] == []
+        tactics("diff", *paths, "--fail-above", 5, status=2)
+        tactics("diff", *paths, "--fail-on-change", status=1)
 
 
 def test_the_layers_that_an_upgrade_fused_are_compared(tactics, logs):
@@ -41,9 +56,10 @@ def test_the_layers_that_an_upgrade_fused_are_compared(tactics, logs):
     assert all(step["op"].startswith("Optimizer Reformat") for step in found["only_a"] + found["only_b"])
     [group], worst = found["groups"], found["operations"][0]
     assert "node_linear" in group["layers"]
-    assert group["b"]["time_ms"] == pytest.approx(0.0245402)
+    assert (group["a"]["time_ms"], group["b"]["time_ms"]) == pytest.approx((0.02488208, 0.0245402))
+    assert found["findings"][2].endswith("24.54 us in B and 24.88 us in A, which is a tie.")
     assert (worst["op"], worst["a"]["time_ms"], worst["b"]["time_ms"]) == ("node_linear", 0.0065536, 0.0094336)
-    assert "B's time is of a fused operation that also holds node_relu_2." in found["findings"][1]
+    assert "B's time is of a fused operation that also holds node_relu_2." in found["findings"][3]
     assert found["findings"][0].startswith("B, on another GPU, takes 11.1% more time")
 
 

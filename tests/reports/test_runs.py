@@ -53,7 +53,7 @@ def test_two_runs_of_nsys_keep_their_own_kernels(shared):
             "calls on the CPU",
             "cuda_gpu_kern_sum",
         ),
-        ("TIME (%),TOTAL TIME (NS),INSTANCES,NAME\n100,20,1,gate", "missing or renamed", "own output"),
+        ("TIME (%),ELAPSED (NS),INSTANCES,NAME\n100,20,1,gate", "missing or renamed", "own output"),
         ("Time (%),Total Time (ns),Num Calls,Name\n100,20,1,cudaMalloc", "calls on the CPU", "cuda_gpu_kern_sum"),
     ],
 )

@@ -3,7 +3,7 @@ import io
 import json
 import sys
 
-from tests.reports.support import DATA, MARKUP, save, tuned
+from tests.reports.support import DATA, MARKUP, save, table, tuned
 from trtwave.cli.main import main
 from trtwave.tuning.record import Candidate
 
@@ -86,3 +86,10 @@ def test_a_tuned_engine_says_what_choosing_by_shape_gains(tactics, tmp_path):
     out = tactics("show", path).out
     assert "The best single tactic, narrow, would take up to 20% more time, in v at 1 x 862." in out
     assert "narrow  (spread 2.0%)" in out
+
+
+def test_one_table_gives_each_shapes_choice_runner_up_margin_and_error(tactics):
+    assert table(tactics("show", DATA / "tactics_v1.json").out, "Shape") == [
+        ["Shape", "Chosen", "Time", "Runner-up", "Margin", "SNR (dB)"],
+        ["vocoder at 1 x 862", "wide", "6 ms", "narrow", "+25.0%", "57.5"],
+    ]

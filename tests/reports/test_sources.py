@@ -17,8 +17,8 @@ from trtwave.reports import export, listing
 from trtwave.reports.diff import compare
 from trtwave.reports.html.charts import comparison_chart, source_charts
 from trtwave.reports.html.evidence import Evidence
-from trtwave.reports.html.overview import candidate_table, comparison_table
 from trtwave.reports.sources import read_sources
+from trtwave.reports.tables import comparison_table
 
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -176,7 +176,7 @@ def test_damage_never_crashes(tmp_path_factory, data, other):
         assert list(listing.comparison_lines(comparison))
         export.comparison_json(comparison), comparison_chart(comparison), source_charts(source.record)
         evidence = Evidence({"A": comparison.a, "B": source}, [comparison])
-        candidate_table({"B": source}, evidence), comparison_table(comparison, evidence)
+        evidence.candidate_table({"B": source}), comparison_table(comparison, evidence.view)
         itself = compare(source, source)
         assert all(pair.verdict == "same" and not pair.lost_ms for pair in itself.pairs)
         assert itself.groups + itself.only_a + itself.only_b == []

@@ -21,6 +21,12 @@ def test_a_version_1_record_opens():
     assert decode_record(encode_record(record)) == record
 
 
+def test_the_one_node_of_an_older_record_is_read_and_never_written():
+    record = decode_record(VERSION_1.read_text().replace('"batch"', '"node": "conv", "batch"'))
+    assert record.operations[0].nodes == ["conv"]
+    assert b'"node"' not in encode_record(record)
+
+
 def test_fields_of_a_later_release_are_ignored():
     text = VERSION_1.read_text().replace('"library"', '"added": 1, "library"')
     assert decode_record(text) == read_record(VERSION_1)
@@ -44,8 +50,8 @@ def test_a_bad_record_is_refused_by_name(tmp_path, old, new, message):
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("trtwave.tuning.record", {"torch", "plotly", "jinja2", "trtwave.reports.readers"}),
-        ("trtwave.cli.tactics", {"torch", "tensorrt", "tensorrt_rtx", "plotly"}),
+        ("trtwave.tuning.record", {"torch", "jinja2", "trtwave.reports.readers"}),
+        ("trtwave.cli.tactics", {"torch", "tensorrt", "tensorrt_rtx", "jinja2"}),
     ],
 )
 def test_imports_are_light(module, unwanted):

@@ -19,7 +19,7 @@ from trtwave.reports import export, gates, listing
 from trtwave.reports.align import align_sources
 from trtwave.reports.diff import compare
 from trtwave.reports.findings import caveats
-from trtwave.reports.sources import read_sources
+from trtwave.reports.sources import Source, read_sources
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     diff.add_argument(
         "--fail-on-change",
         action="store_true",
-        help="exit with status 1 if B chose other kernels or has other layers; needs no timings",
+        help="exit with status 1 if B has other kernels, layers, engines or build settings; needs no timings",
     )
     diff.set_defaults(action=_diff)
 
@@ -85,13 +85,22 @@ def _show(args: argparse.Namespace) -> None:
 def _diff(args: argparse.Namespace) -> int:
     a, b = read_sources(args.a), read_sources(args.b)
     comparisons = [compare(*pair) for pair in align_sources(a, b)]
-    if len(comparisons) < max(len(a), len(b)):
-        console.warning(
-            f"A holds {len(a)} and B {len(b)} builds or engines, so some are left out. Choose one with SOURCE#N."
-        )
     failures = [] if args.fail_above is None else gates.regressions(comparisons, args.fail_above)
     if args.fail_on_change:
         failures += gates.changes(comparisons)
+    for letter, sources, compared in ("A", a, [c.a for c in comparisons]), ("B", b, [c.b for c in comparisons]):
+        for source in (source for source in sources if not any(source is each for each in compared)):
+            if args.fail_on_change and a[0].target and b[0].target:
+                failures.append(f"Only {letter} has the engine {_title(source)}.")
+            else:
+                console.warning(f"{_title(source)} is left out of the comparison. Choose it with SOURCE#N.")
+    for comparison in comparisons:
+        if args.fail_above is not None and not comparison.totals:
+            console.warning(f"--fail-above does not judge {_title(comparison.b)}: A and B did not both time it.")
+        if args.fail_on_change and not gates.can_judge_changes(comparison):
+            console.warning(
+                f"--fail-on-change does not judge {_title(comparison.b)}: no operations are listed in both."
+            )
     if args.json:
         console.print_json({"comparisons": [export.comparison_json(comparison) for comparison in comparisons]})
     else:
@@ -102,8 +111,12 @@ def _diff(args: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
+def _title(source: Source) -> str:
+    return f"{source.label} ({source.target})" if source.target else source.label
+
+
 def _report(args: argparse.Namespace) -> None:
-    from trtwave.reports.html.page import render  # The charting library is slow to import.
+    from trtwave.reports.html.page import render  # Only this action needs Jinja and NumPy.
 
     output: Path = args.output
     if output.is_dir():

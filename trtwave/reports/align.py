@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from trtwave.reports import words
 from trtwave.reports.names import candidate_name, cudnn_algorithm, same_tactic, tactic_key
 from trtwave.reports.sources import Source
 from trtwave.reports.steps import REST, Step
@@ -16,6 +17,8 @@ T = TypeVar("T")
 Key = tuple[str, Callable[[Step], Hashable]]
 """What a match is called, and the value in which two steps must agree. A false value matches nothing."""
 _TEMPLATE = re.compile(r"(.*?\w)<")
+_SAME_MODEL = 1 / 3
+"""The least share of each side's named operations that the other must have too."""
 
 
 class Alignment(NamedTuple):
@@ -29,7 +32,7 @@ class Alignment(NamedTuple):
 
 def _name(step: Step) -> Hashable:
     """A generated name recurs all through a model, so it counts only with its layers or else its place."""
-    name = COUNTER.sub("", step.name)
+    name = COUNTER.sub("", words.NUMBERING.sub("", step.name))
     return (name, frozenset(step.layers) or step.after) if is_generated(name) else name
 
 
@@ -84,7 +87,17 @@ def align_steps(a: list[Step], b: list[Step], nameless: bool) -> Alignment:
         for side, steps in zip(group, (a, b), strict=True):
             side += [step for step in _without(steps, placed) if layers.intersection(step.layers)]
             placed |= {*side}
+    if not nameless and (_mostly_missing(a, b, placed) or _mostly_missing(b, a, placed)):
+        return Alignment([], [], a, b)
     return Alignment(pairs, groups, _without(a, placed), _without(b, placed))
+
+
+def _mostly_missing(steps: list[Step], other: list[Step], paired: set[Step]) -> bool:
+    """Whether two sides are of different models. Exporters number their layers, so any two may share a `Relu_1`."""
+    if any(is_abridged(step.name) or is_generated(step.name) for step in other if step in paired or not step.layers):
+        return False  # The other side may run the missing layers inside these.
+    named = [step for step in steps if step.layers and not is_reformat(step.name)]
+    return sum(step in paired for step in named) < _SAME_MODEL * len(named)
 
 
 def _regions(a: list[Step], b: list[Step]) -> list[tuple[list[Step], list[Step]]]:
@@ -117,7 +130,7 @@ def _without(steps: list[Step], taken: set[Step]) -> list[Step]:
 
 
 def align_candidates(a: list[Candidate], b: list[Candidate]) -> list[tuple[Candidate | None, Candidate | None]]:
-    """Each candidate beside the same one of the other build, if it has one. Namesakes pair in the order given."""
+    """Each candidate beside the same one of the other build, if any. Those of one name pair in the order given."""
     rows: list[tuple[Candidate | None, Candidate | None]] = []
     for key in tactic_key, candidate_name:
         found = [row for sides in _groups(a, b, key) for row in zip(*sides, strict=False)]
@@ -130,19 +143,19 @@ def align_candidates(a: list[Candidate], b: list[Candidate]) -> list[tuple[Candi
 
 
 def align_sources(a: list[Source], b: list[Source]) -> list[tuple[Source, Source]]:
-    """Engines pair by back end and architecture, and builds in order. Failing that, the latest of each side do."""
+    """Engines pair by back end, architecture and GPU, and builds in order. Failing that, the latest of each side do."""
     pairs: list[tuple[Source, Source]] = []
-    for ours, theirs in _groups(a, b, lambda source: (source.target,)) or [(a, b)]:
-        pairs += zip(ours, theirs, strict=True) if len(ours) == len(theirs) else [(_latest(ours), _latest(theirs))]
+    for sides in _groups(a, b, lambda source: (source.target,)) or [(a, b)]:
+        if len(sides[0]) == len(sides[1]):
+            ours, theirs = (sorted(side, key=lambda each: each.target and (each.record.gpu or "")) for side in sides)
+        else:
+            ours, theirs = ([max(reversed(side), key=_has_timings)] for side in sides)
+        pairs += zip(ours, theirs, strict=True)
     return pairs
 
 
-def _latest(sources: list[Source]) -> Source:
-    """The last that has timings, or else the last."""
-    return max(
-        reversed(sources),
-        key=lambda source: any(candidate.time_ms for op in source.record.operations for candidate in op.candidates),
-    )
+def _has_timings(source: Source) -> bool:
+    return any(candidate.time_ms for op in source.record.operations for candidate in op.candidates)
 
 
 def _groups(a: Sequence[T], b: Sequence[T], key: Callable[[T], Hashable]) -> list[tuple[list[T], list[T]]]:

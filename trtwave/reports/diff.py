@@ -1,19 +1,21 @@
 """Compares two builds. Throughout, A is the baseline and time lost is B's time less A's."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, get_args
 
-from trtwave.reports import words
-from trtwave.reports.align import align_steps
-from trtwave.reports.names import candidate_name, same_tactic
+from trtwave.reports import engines, words
+from trtwave.reports.align import align_candidates, align_steps
+from trtwave.reports.names import candidate_name, same_tactic, tactic_key
 from trtwave.reports.sources import Source
-from trtwave.reports.steps import Step, candidates_tie, engine_steps, engine_time, profile_steps, ranked, run_time, tie
+from trtwave.reports.steps import Step, engine_steps, engine_time, is_tie, profile_steps, ranked, run_time, total_ms
 from trtwave.tuning.logs.notation import is_generated
 from trtwave.tuning.record import Candidate, Kind, Record
 
-Verdict = Literal["changed", "noise", "same", "regrouped"]
-"""Another choice; another that ties with the first; the same choice, or none stated; layers fused in another way."""
-_MUCH = 0.1
+Verdict = Literal["changed", "slower", "faster", "noise", "same", "regrouped"]
+"""`changed` is another tactic, and `noise` another that ties with the first. `slower`, `faster` and `same` compare the
+times where the tactic is the same or is not stated. `regrouped` layers are fused in another way."""
+_MAX_LEFT_OUT = 0.1
 """A total that leaves out this much of either side's time draws a warning."""
 
 
@@ -44,7 +46,7 @@ class Pair:
 
     @property
     def tie(self) -> bool:
-        return _steps_tie(self.a, self.b)
+        return is_tie(self.a, self.b)
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,15 @@ class Comparison:
     only_a: list[Step]
     only_b: list[Step]
     totals: list[Total]
+    differences: list[str]
+    """A sentence for each thing in which two engines' manifests differ."""
     warnings: list[str]
     letters: tuple[str, str]
     """What the two sides are called."""
+
+    @property
+    def unrelated(self) -> bool:
+        return bool(self.only_a and self.only_b and not self.pairs and not self.groups)
 
 
 def compare(a: Source, b: Source, letters: tuple[str, str] = ("A", "B")) -> Comparison:
@@ -84,28 +92,32 @@ def compare(a: Source, b: Source, letters: tuple[str, str] = ("A", "B")) -> Comp
     aligned = align_steps(*steps, nameless="cuDNN" in (a.record.library, b.record.library))
     groups = sorted((_group(*sides) for sides in aligned.groups), key=lambda group: -(group.lost_ms or 0))
     holder = {step: group.name for group in groups for step in group.a.members}
-    pairs = [
-        Pair(x, y, by, _verdict(x, y), _untried(x, y), _untried(y, x), holder.get(x)) for x, y, by in aligned.pairs
-    ]
+    pairs = [_pair(x, y, matched_by, holder.get(x)) for x, y, matched_by in aligned.pairs]
     pairs.sort(key=lambda pair: (get_args(Verdict).index(pair.verdict), -(pair.lost_ms or 0)))
     timed = _timed(groups, pairs)
-    totals, warnings = _totals(a.record, b.record, timed), _warnings(a.record, b.record, pairs, letters)
+    unrelated = all(steps) and not (pairs or groups)
+    totals = [] if unrelated else _totals(a.record, b.record, timed)
+    differences, warnings = engines.compare_facts(a.facts, b.facts, letters)
+    warnings += _warnings(a.record, b.record, pairs, letters)
     if timed and not totals:
         total, left_out = _partial_total(timed, steps, letters)
         totals, warnings = [total], warnings + left_out
-    return Comparison(a, b, pairs, groups, aligned.only_a, aligned.only_b, totals, warnings, letters)
+    return Comparison(a, b, pairs, groups, aligned.only_a, aligned.only_b, totals, differences, warnings, letters)
+
+
+def _pair(a: Step, b: Step, matched_by: str, group: str | None) -> Pair:
+    if group and a.table_ms and b.table_ms:
+        # Layers that are fused differently cannot be compared whole, but their kernels can. The group has the sum.
+        a, b = replace(a, time_ms=a.table_ms), replace(b, time_ms=b.table_ms)
+    return Pair(a, b, matched_by, _verdict(a, b), _untried(a, b), _untried(b, a), group)
 
 
 def _group(a: list[Step], b: list[Step]) -> Pair:
     fullest = sorted(a + b, key=lambda step: -len(step.layers))[:1]  # A fused layer lists its layers in order.
     layers = tuple(dict.fromkeys(layer for step in fullest + a + b for layer in step.layers))
-
-    def side(steps: list[Step]) -> Step:
-        times = [step.time_ms or 0 for step in steps]
-        name = f"the group of {words.listed(list(layers))}"
-        return Step(name, sum(times) if all(times) else None, layers, members=tuple(steps))
-
-    return Pair(side(a), side(b), "layers", "regrouped")
+    name = f"the group of {words.listed(list(layers))}"
+    x, y = (Step(name, engine_time(steps), layers, members=tuple(steps)) for steps in (a, b))
+    return Pair(x, y, "layers", "regrouped")
 
 
 def _timed(groups: list[Pair], pairs: list[Pair]) -> list[Pair]:
@@ -128,30 +140,40 @@ def counterpart(candidate: Candidate, step: Step) -> Candidate | None:
     return next((other for other in timed + step.candidates if same_tactic(candidate, other)), None)
 
 
+def in_unused_formats(step: Step, other: Step) -> dict[int, Candidate]:
+    """What another build made of a step's candidates in the searches that it did not use, by each candidate's `id`.
+
+    A search for the step's own format is preferred, and then the fastest timing.
+    """
+    theirs = []
+    for operation in sorted(other.unused, key=lambda operation: operation.signature != step.signature):
+        theirs += [candidate for _, candidate in ranked(operation.candidates)]
+        theirs += [candidate for candidate in operation.candidates if candidate.skipped and candidate.tactic]
+    ours = [candidate for _, candidate in ranked(step.candidates)]
+    return {id(candidate): same for candidate, same in align_candidates(ours, theirs) if candidate and same}
+
+
 def _verdict(a: Step, b: Step) -> Verdict:
     if a.choice is None or b.choice is None or same_tactic(a.choice, b.choice):
-        return "same"
+        if not a.time_ms or not b.time_ms or is_tie(a, b):
+            return "same"
+        return "slower" if b.time_ms > a.time_ms else "faster"
     # On a faster or a busier GPU the two builds' times differ, though each build found the two choices equal.
     b_in_a, a_in_b = counterpart(b.choice, a), counterpart(a.choice, b)
-    tied_in_both = b_in_a and a_in_b and candidates_tie(a.choice, b_in_a) and candidates_tie(b.choice, a_in_b)
-    return "noise" if tied_in_both or _steps_tie(a, b) else "changed"
-
-
-def _steps_tie(a: Step, b: Step) -> bool:
-    return bool(a.time_ms and b.time_ms and tie(a.time_ms, b.time_ms, max(a.spread_ms, b.spread_ms)))
+    tied_in_both = b_in_a and a_in_b and is_tie(a.choice, b_in_a) and is_tie(b.choice, a_in_b)
+    return "noise" if tied_in_both or is_tie(a, b) else "changed"
 
 
 def _untried(step: Step, other: Step) -> list[Candidate]:
     theirs = [candidate for _, candidate in ranked(other.candidates)]
     if not theirs or (len(theirs) == 1 and theirs[0].origin == "cached"):
         return []  # The other side does not say what it tried.
-    names = {candidate_name(candidate) for candidate in theirs}
-    ids = {(candidate.runner, candidate.tactic) for candidate in theirs if candidate.origin != "table"}
+    theirs += [candidate for candidate in in_unused_formats(step, other).values() if not candidate.skipped]
+    tried = {key for candidate in theirs for key in (candidate_name(candidate), tactic_key(candidate)) if key}
     untried: dict[str, Candidate] = {}
     for _, candidate in ranked(step.candidates):
-        name = candidate_name(candidate)
-        if name not in names and (candidate.origin == "table" or (candidate.runner, candidate.tactic) not in ids):
-            untried.setdefault(name, candidate)
+        if tried.isdisjoint([candidate_name(candidate), tactic_key(candidate)]):
+            untried.setdefault(candidate_name(candidate), candidate)
     return list(untried.values())
 
 
@@ -162,18 +184,10 @@ def _totals(a: Record, b: Record, timed: list[Pair]) -> list[Total]:
     if (run_a := run_time(a)) and (run_b := run_time(b)):
         return [Total("the median inference", run_a, run_b)]
     if timed and "cuDNN" not in (a.library, b.library):
-        for measure in engine_time, _profiled_time:
-            if (sum_a := measure(a)) and (sum_b := measure(b)):
+        for steps_of in engine_steps, partial(profile_steps, kind="layer"):
+            if (sum_a := engine_time(steps_of(a))) and (sum_b := engine_time(steps_of(b))):
                 return [Total(f"the sum of the layers{_per_call(timed)}", sum_a, sum_b)]
     return []
-
-
-def _profiled_time(record: Record) -> float:
-    return _sum(profile_steps(record, "layer"))
-
-
-def _sum(steps: list[Step]) -> float:
-    return sum(step.time_ms or 0 for step in steps)
 
 
 def _per_call(timed: list[Pair]) -> str:
@@ -187,15 +201,15 @@ def _partial_total(
     counted = [pair.a for pair in timed], [pair.b for pair in timed]
     scopes, warnings = [], []
     for letter, other, ours, everything in zip(letters, letters[::-1], counted, steps, strict=True):
-        share, count = _sum(ours) / _sum(everything), sum(len(step.members) or 1 for step in ours)
-        if share < 1 - _MUCH:
+        share, count = total_ms(ours) / total_ms(everything), sum(len(step.members) or 1 for step in ours)
+        if share < 1 - _MAX_LEFT_OUT:
             scopes.append(f"{share:.0%} of {letter}'s time")
             where = f"in operations that {other} does not have or did not time"
             warnings.append(f"The total leaves out {1 - share:.0%} of {letter}'s time, {where}.")
         elif not all(step.time_ms for step in everything):
             scopes.append(f"{count:,} of {letter}'s {len(everything):,} operations")
     of = f"the sum over {words.counted(len(timed), 'operation')} timed in both{_per_call(timed)}"
-    return Total(of, _sum(counted[0]), _sum(counted[1]), scope=" and ".join(scopes)), warnings
+    return Total(of, total_ms(counted[0]), total_ms(counted[1]), scope=" and ".join(scopes)), warnings
 
 
 def _warnings(a: Record, b: Record, pairs: list[Pair], letters: tuple[str, str]) -> list[str]:

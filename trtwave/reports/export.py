@@ -4,26 +4,29 @@ import csv
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from operator import attrgetter
 from typing import Any, TextIO
 
 import msgspec
+from msgspec.structs import asdict, astuple
 
 from trtwave.reports.diff import Comparison, Pair
 from trtwave.reports.findings import findings
 from trtwave.reports.names import candidate_name, operation_name
 from trtwave.reports.sources import Source
-from trtwave.reports.steps import Step, margin, run_time
+from trtwave.reports.steps import Step, families, margin, run_time
 from trtwave.reports.verdicts import verdicts
-from trtwave.tuning.record import Candidate, Layer, Operation
+from trtwave.tuning.record import Candidate, Operation
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_TIMING = attrgetter("runner", "tactic", "kernel", "time_ms", "origin", "chosen")
+_DETAILS = attrgetter("skipped", "spread_ms", "workspace_bytes", "snr_db")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 class Row(msgspec.Struct, gc=False):
-    """One candidate, with all that is needed to read it alone."""
+    """One candidate, with its operation and its source."""
 
     op: str
     runner: str
@@ -44,18 +47,9 @@ class Row(msgspec.Struct, gc=False):
 
 def timings(source: Source) -> Iterator[Row]:
     """In the order of the source, where a fused layer's tables stand among its own timings."""
-    waiting: list[Row] = []
-    for operation in source.record.operations:
-        rows = [row for row in _rows(operation, source) if row.time_ms is not None]
-        if operation.parent is None:
-            yield from sorted(waiting, key=_line)
-            waiting.clear()
-        waiting += rows
-    yield from sorted(waiting, key=_line)
-
-
-def _line(row: Row) -> int:
-    return row.line or 0
+    for family in families(source.record):
+        rows = (row for operation in family for row in _rows(operation, source) if row.time_ms is not None)
+        yield from sorted(rows, key=lambda row: row.line or 0)
 
 
 def _skips(source: Source) -> Iterator[Row]:
@@ -66,26 +60,8 @@ def _skips(source: Source) -> Iterator[Row]:
 
 def _rows(op: Operation, source: Source) -> list[Row]:
     name, used, signature, label = operation_name(op), op.used, op.signature, source.label
-    return [
-        Row(
-            name,
-            c.runner,
-            c.tactic,
-            c.kernel,
-            c.time_ms,
-            c.origin,
-            c.chosen,
-            used,
-            c.skipped,
-            c.spread_ms,
-            c.workspace_bytes,
-            c.snr_db,
-            signature,
-            label,
-            c.line,
-        )
-        for c in op.candidates
-    ]
+    cells = ((name, *_TIMING(c), used, *_DETAILS(c), signature, label, c.line) for c in op.candidates)
+    return list(starmap(Row, cells))
 
 
 def write_json(sources: list[Source], out: TextIO) -> None:
@@ -95,7 +71,7 @@ def write_json(sources: list[Source], out: TextIO) -> None:
         "operations": (_operation(op, source) for source in sources for op in source.record.operations),
         "candidates": chain.from_iterable(map(timings, sources)),
         "skipped": (row for source in sources for row in _skips(source)),
-        "layers": (_layer(layer, source) for source in sources for layer in source.record.layers),
+        "layers": (asdict(layer) | {"source": s.label} for s in sources for layer in s.record.layers),
     }
     for index, (key, entries) in enumerate(lists.items()):
         out.write(f'{"," if index else "{"}\n "{key}": [')
@@ -118,19 +94,16 @@ def write_csv(sources: list[Source], out: TextIO) -> None:
     if any(source.record.operations for source in sources):
         writer.writerow(Row.__struct_fields__)
         timed = chain.from_iterable(map(timings, sources))
-        writer.writerows(map(_inert, msgspec.structs.astuple(row)) for row in timed)
+        writer.writerows(map(_escaped, astuple(row)) for row in timed)
         return
     writer.writerow(["name", "kind", "time_ms", "calls", "kernel", "source"])
     for source in sources:
-        for layer in source.record.layers:
-            writer.writerow(
-                map(_inert, [layer.name, layer.kind, layer.time_ms, layer.calls, layer.kernel, source.label])
-            )
-        for time in source.record.runs_ms:
-            writer.writerow(map(_inert, ["inference", "run", time, 1, None, source.label]))
+        rows: list[tuple[object, ...]] = [(r.name, r.kind, r.time_ms, r.calls, r.kernel) for r in source.record.layers]
+        rows += [("inference", "run", time, 1, None) for time in source.record.runs_ms]
+        writer.writerows(map(_escaped, [*row, source.label]) for row in rows)
 
 
-def _inert(cell: object) -> object:
+def _escaped(cell: object) -> object:
     """Keeps text from acting as a spreadsheet's formula or a terminal's command. A negative id is left a number."""
     if not isinstance(cell, str):
         return cell
@@ -139,17 +112,17 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA) and not cell.removeprefix("-").isdecimal() else cell
 
 
+def _fields(item: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(item, name) for name in names}
+
+
 def _source(source: Source) -> dict[str, Any]:
-    record = source.record
     return {
         "source": source.label,
-        "library": record.library,
-        "version": record.version,
-        "gpu": record.gpu,
-        "arch": record.arch,
-        "workspace_limit_bytes": record.workspace_limit_bytes,
-        "median_ms": run_time(record),
-        "findings": [finding.text for finding in findings(record)],
+        **_fields(source.record, "library", "version", "gpu", "arch", "workspace_limit_bytes"),
+        "median_ms": run_time(source.record),
+        "facts": source.facts,
+        "findings": [finding.text for finding in findings(source.record)],
     }
 
 
@@ -157,9 +130,7 @@ def _operation(operation: Operation, source: Source) -> dict[str, Any]:
     gap = margin(operation)
     return {
         "op": operation_name(operation),
-        "signature": operation.signature,
-        "parent": operation.parent,
-        "used": operation.used,
+        **_fields(operation, "signature", "parent", "used"),
         "choice": _candidate(operation.choice),
         "runner_up": _candidate(gap.runner_up if gap else None),
         "margin_percent": gap and gap.fraction * 100,
@@ -168,33 +139,18 @@ def _operation(operation: Operation, source: Source) -> dict[str, Any]:
     }
 
 
-def _layer(layer: Layer, source: Source) -> dict[str, Any]:
-    return msgspec.structs.asdict(layer) | {"source": source.label}
-
-
 def _candidate(candidate: Candidate | None) -> dict[str, Any] | None:
-    if candidate is None:
-        return None
-    return {
-        "name": candidate_name(candidate),
-        "runner": candidate.runner,
-        "tactic": candidate.tactic,
-        "kernel": candidate.kernel,
-        "time_ms": candidate.time_ms,
-        "workspace_bytes": candidate.workspace_bytes,
-    }
+    names = "runner", "tactic", "kernel", "time_ms", "workspace_bytes"
+    return {"name": candidate_name(candidate), **_fields(candidate, *names)} if candidate else None
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
     return {
         "a": _source(comparison.a),
         "b": _source(comparison.b),
-        "warnings": comparison.warnings,
+        **_fields(comparison, "warnings", "differences"),
         "findings": [finding.text for finding in verdicts(comparison)],
-        "totals": [
-            {"of": total.of, "a_ms": total.a_ms, "b_ms": total.b_ms, "change_percent": total.change * 100}
-            for total in comparison.totals
-        ],
+        "totals": [_fields(t, "of", "a_ms", "b_ms") | {"change_percent": t.change * 100} for t in comparison.totals],
         "operations": [_pair(pair) for pair in comparison.pairs],
         "groups": [_group(group) for group in comparison.groups],
         "only_a": [_step(step) for step in comparison.only_a],
@@ -205,11 +161,8 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
 def _pair(pair: Pair) -> dict[str, Any]:
     return {
         "op": pair.name,
-        "verdict": pair.verdict,
-        "lost_ms": pair.lost_ms,
+        **_fields(pair, "verdict", "lost_ms", "matched_by", "group"),
         "ratio": pair.b.time_ms / pair.a.time_ms if pair.a.time_ms and pair.b.time_ms else None,
-        "matched_by": pair.matched_by,
-        "group": pair.group,
         "a": _step(pair.a),
         "b": _step(pair.b),
         "tried_only_by_a": [_candidate(candidate) for candidate in pair.only_a],
@@ -223,11 +176,5 @@ def _group(group: Pair) -> dict[str, Any]:
 
 
 def _step(step: Step) -> dict[str, Any]:
-    return {
-        "op": step.name,
-        "time_ms": step.time_ms,
-        "choice": _candidate(step.choice),
-        "layers": step.layers,
-        "parent": step.fused,
-        "calls": step.calls,
-    }
+    fields = _fields(step, "time_ms", "layers", "calls")
+    return {"op": step.name, "choice": _candidate(step.choice), "parent": step.fused, **fields}

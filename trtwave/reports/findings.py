@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 
 from trtwave.reports import words
 from trtwave.reports.names import CPU_CLOCK, LIBRARIES, operation_name, short_name
-from trtwave.reports.steps import NOISE, engine_steps, engine_time, margin, profile, ranked, run_time
+from trtwave.reports.steps import NOISE, Margin, Step, engine_steps, engine_time, margin, profile, ranked, run_time
 from trtwave.tuning.record import NO_WORKSPACE, Candidate, Kind, Operation, Record
 
 _FIGURE = re.compile(r"-?\b\d[\d.]*")
@@ -21,7 +21,7 @@ _MAX_REPEATS = 4
 class Finding(NamedTuple):
     text: str
     about: Sequence[str] = ()
-    """The names of the operations that are its evidence, the most telling first."""
+    """The names of the operations that are its evidence, the most relevant first."""
 
 
 def describe(record: Record) -> str:
@@ -38,8 +38,8 @@ def caveats(record: Record) -> list[Finding]:
 
 
 def findings(record: Record) -> list[Finding]:
-    """The most pressing first."""
-    checks = _rejected, _passed_over, _hot_spot, _one_for_all, _libraries, _ties, _measured
+    """The most important first."""
+    checks = _rejected, _passed_over, _slowest, _best_single_tactic, _libraries, _ties, _measured
     return [*caveats(record), *(finding for check in checks for finding in check(record))]
 
 
@@ -95,7 +95,7 @@ def _flag(record: Record, needed_bytes: int) -> str:
 
 
 def _rejected(record: Record) -> Iterator[Finding]:
-    """Skips that are not routine: a runner with no tactic for a format is."""
+    """Skipped tactics, by reason. A runner that has no tactic for a format is routine, and is left out."""
     by_cause: dict[str, list[tuple[Operation, Candidate]]] = defaultdict(list)
     for operation, candidate in ((op, candidate) for op in record.operations for candidate in op.candidates):
         if candidate.skipped and candidate.tactic and candidate.skipped != NO_WORKSPACE:
@@ -109,21 +109,19 @@ def _rejected(record: Record) -> Iterator[Finding]:
 
 
 def _passed_over(record: Record) -> Iterator[Finding]:
-    beaten = [
-        (op, op.choice, gap)
-        for op in record.operations
-        if op.used and op.choice and (gap := margin(op)) and gap.fraction < 0 and not gap.tie
-    ]
-    for operation, choice, gap in sorted(beaten, key=lambda entry: entry[2].fraction)[:_MAX_REPEATS]:
-        yield Finding(
-            f"In {operation_name(operation)}, {short_name(gap.runner_up)} was faster, at "
-            f"{words.duration(gap.runner_up.time_ms)}, than the choice, {short_name(choice)}, at "
-            f"{words.duration(choice.time_ms)}.",
-            [operation_name(operation)],
-        )
+    """Choices that a clearly faster candidate should have beaten."""
+    for step, gap in sorted(_margins(record), key=lambda entry: entry[1].fraction)[:_MAX_REPEATS]:
+        if step.choice and gap.fraction < 0 and not gap.tie:
+            text = f"In {step.name}, {short_name(gap.runner_up)} was faster, at {words.duration(gap.runner_up.time_ms)}"
+            choice = f"{short_name(step.choice)}, at {words.duration(step.choice.time_ms)}"
+            yield Finding(f"{text}, than the choice, {choice}.", [step.name])
 
 
-def _hot_spot(record: Record) -> Iterator[Finding]:
+def _margins(record: Record) -> list[tuple[Step, Margin]]:
+    return [(step, gap) for step in engine_steps(record) if (gap := margin(step))]
+
+
+def _slowest(record: Record) -> Iterator[Finding]:
     steps = engine_steps(record)
     timed = [step for step in steps if step.time_ms]
     if not timed:
@@ -137,7 +135,7 @@ def _hot_spot(record: Record) -> Iterator[Finding]:
         winners = [f"{name} ({count})" for name, count in wins.most_common()]
         text = f"The choices at {len(timed)} shapes are {words.listed(winners, _MAX_REPEATS)}."
     else:
-        total = engine_time(record)
+        total = engine_time(steps)
         share = f"{time} of {words.duration(total)}" if total else time
         among = f"Of the {len(timed):,} that were timed among {len(steps):,} operations, the slowest"
         text = f"{among if len(timed) < len(steps) else 'The slowest operation'} is {step.name}, at {share}"
@@ -145,8 +143,8 @@ def _hot_spot(record: Record) -> Iterator[Finding]:
     yield Finding(text, [step.name])
 
 
-def _one_for_all(record: Record) -> Iterator[Finding]:
-    """What choosing shape by shape gains over the tactic that loses least at its worst."""
+def _best_single_tactic(record: Record) -> Iterator[Finding]:
+    """How much slower the engine would be if it had to use one tactic at every shape."""
     steps = [step for step in engine_steps(record) if step.bucket and step.time_ms]
     losses: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for step in steps:
@@ -174,8 +172,8 @@ def _libraries(record: Record) -> Iterator[Finding]:
 
 
 def _ties(record: Record) -> Iterator[Finding]:
-    margins = [(op, gap) for op in record.operations if op.used and (gap := margin(op))]
-    if ties := [operation_name(op) for op, gap in margins if gap.tie]:
+    margins = _margins(record)
+    if ties := [step.name for step, gap in margins if gap.tie]:
         some = f"{len(ties)} of {len(margins)} choices {'is' if len(ties) == 1 else 'are'}"
         which = "The choice is" if len(margins) == 1 else some
         yield Finding(f"{which} within noise of the runner-up, so another build may choose otherwise at no cost.", ties)

@@ -24,14 +24,22 @@ def regressions(comparisons: list[Comparison], percent: float) -> list[str]:
     ]
 
 
+def can_judge_changes(each: Comparison) -> bool:
+    return bool(each.pairs or each.groups or each.unrelated or (each.a.facts and each.b.facts))
+
+
 def changes(comparisons: list[Comparison]) -> list[str]:
-    """A sentence for each kind of difference in choices or layers. A swap between near ties is none."""
-    if not any(each.pairs or each.groups or (each.only_a and each.only_b) for each in comparisons):
+    """A sentence for each kind of difference in choices, layers or manifests. A swap between near ties is none."""
+    if not any(map(can_judge_changes, comparisons)):
         raise InputError(
             "A and B do not both list their operations, so --fail-on-change has nothing to judge. "
-            "Give bundles, verbose logs, or the output of `trtexec --exportLayerInfo`."
+            "Give two bundles, verbose logs, or the output of `trtexec --exportLayerInfo`."
         )
-    return [sentence for comparison in comparisons for sentence in _changes(comparison)]
+    return [
+        f"{each.b.target}: {sentence}" if each.b.target else sentence
+        for each in filter(can_judge_changes, comparisons)
+        for sentence in (*each.differences, *_changes(each))
+    ]
 
 
 def _changes(comparison: Comparison) -> Iterator[str]:
@@ -45,7 +53,7 @@ def _changes(comparison: Comparison) -> Iterator[str]:
 
 
 def _differs(pair: Pair) -> bool:
-    if pair.a.calls and not pair.a.layers:  # A profiled kernel is its own choice.
+    if pair.a.calls and not pair.a.layers:  # A profile's kernel has no choice, but its name shows its template.
         return pair.a.name != pair.b.name
     types = [tensor_types(step.signature)[:1] for step in (pair.a, pair.b)]
     return pair.verdict == "changed" or (all(types) and types[0] != types[1])

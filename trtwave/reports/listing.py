@@ -3,27 +3,33 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import get_args
+from itertools import zip_longest
+from typing import Any, get_args
 
 from trtwave.reports import words
 from trtwave.reports.diff import Comparison, Pair
 from trtwave.reports.findings import caveats, describe, findings
 from trtwave.reports.names import candidate_name, layer_details, operation_name
 from trtwave.reports.sources import Source
-from trtwave.reports.steps import margin, profile, ranked, time_of
-from trtwave.reports.verdicts import choice_names, side_names, time_caveats, verdicts
+from trtwave.reports.steps import margin, profile, profile_rows, ranked, time_of
+from trtwave.reports.tables import Table, change, comparison_table, shape_table
+from trtwave.reports.verdicts import NOTHING_TO_COMPARE, choice_names, side_names, time_caveats, verdicts
 from trtwave.tuning.record import Candidate, Kind, Operation, Record
 
 _FEW_CANDIDATES = 8
 _FEW_ROWS = 20
 _HASH = re.compile(r"_0x[0-9a-f]{16,}\w*")
-_VERDICTS = {"changed": "changed", "noise": "changed, but a near tie: noise", "same": "no change of tactic"}
+_FIGURES: dict[str, Any] = {"time": words.duration, "percent": words.percent, "number": "{:.1f}".format}
 
 
 def source_lines(source: Source, everything: bool) -> Iterator[str]:
     record = source.record
     yield f"{source.label}: {describe(record)}"
     yield from (f"- {finding.text}" for finding in findings(record))
+    for name, fact in source.facts.items():
+        lines = fact.split("\n")
+        yield f"  {name}: {words.listed(lines, len(lines) if everything else _FEW_CANDIDATES)}"
+    yield from _table(shape_table(record))
     shown = [operation for operation in record.operations if everything or operation.used] or record.operations
     if everything or len(shown) <= _FEW_CANDIDATES or any(time_of(c) for op in shown for c in op.candidates):
         for operation in shown:
@@ -36,6 +42,19 @@ def source_lines(source: Source, everything: bool) -> Iterator[str]:
         yield f"Not shown: {words.counted(hidden, 'operation')} that the engine does not run. --all shows them."
     for kind in get_args(Kind):
         yield from _profile(record, kind, None if everything else _FEW_ROWS)
+
+
+def _table(table: Table) -> Iterator[str]:
+    """Aligned columns, without those that are empty."""
+    columns, transposed = [], zip_longest(*(row.cells for row in table.rows))
+    for (title, kind), cells in zip(table.columns.items(), transposed, strict=False):
+        if any(cell is not None for cell in cells):
+            texts = [title, *("-" if cell is None else _FIGURES.get(kind, str)(cell) for cell in cells)]
+            width = max(map(len, texts))
+            columns.append([text.rjust(width) if kind in _FIGURES else text.ljust(width) for text in texts])
+    if columns:
+        yield ""
+        yield from ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
 def _summary(operations: list[Operation]) -> Iterator[str]:
@@ -104,7 +123,7 @@ def _details(candidate: Candidate, name: str) -> Iterator[str]:
 
 def _profile(record: Record, kind: Kind, limit: int | None) -> Iterator[str]:
     rows = [layer for _, layer in profile(record, kind)]
-    rows += [layer for layer in record.layers if layer.kind == kind and not (layer.time_ms and layer.calls > 0)]
+    rows += [layer for layer in profile_rows(record, kind) if not (layer.time_ms and layer.calls > 0)]
     if not rows:
         return
     yield ""
@@ -122,12 +141,12 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
         yield f"{letter}: {source.label}: {describe(source.record)}"
     yield from (f"warning: {warning}" for warning in comparison.warnings)
     yield ""
-    yield from (f"- {finding.text}" for finding in verdicts(comparison))
+    yield from (f"- {finding.text}" for finding in verdicts(comparison) or [NOTHING_TO_COMPARE])
     for name, source in zip(side_names(comparison), (comparison.a, comparison.b), strict=True):
         yield from (f"- {name}: {caveat.text}" for caveat in caveats(source.record))
-    differing = [
-        p for p in comparison.pairs if p.verdict != "same" or p.only_a or p.only_b or (p.lost_ms and not p.tie)
-    ]
+    if any(pair.a.bucket for pair in comparison.pairs):
+        yield from _table(comparison_table(comparison))
+    differing = [p for p in comparison.pairs if (p.verdict != "same" and not p.a.bucket) or p.only_a or p.only_b]
     for pairs, lines, noun in (comparison.groups, _group, "group"), (differing, _pair, "operation"):
         # With no times to rank them by, a long list says no more than its start.
         shown = [pair for index, pair in enumerate(pairs) if pair.lost_ms is not None or index < _FEW_CANDIDATES]
@@ -139,14 +158,14 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
             yield f"Not shown: {words.counted(len(pairs) - len(shown), f'more untimed {noun}')}. --json lists all."
 
 
-def _heading(pair: Pair, verdict: str) -> str:
-    lost = pair.lost_ms
-    change = f"B {'loses' if lost > 0 else 'gains'} {words.duration(abs(lost))}" if lost else ""
-    return f"{pair.name}: {', '.join(filter(None, [verdict, change]))}"
+def _heading(pair: Pair) -> str:
+    lost = 0 if pair.tie else pair.lost_ms
+    gap = f"B {'loses' if lost > 0 else 'gains'} {words.duration(abs(lost))}" if lost else ""
+    return f"{pair.name}: {', '.join(filter(None, [change(pair), gap]))}"
 
 
 def _group(group: Pair) -> Iterator[str]:
-    yield _heading(group, "fused differently")
+    yield _heading(group)
     for letter, side in ("A", group.a), ("B", group.b):
         for step in side.members[:_FEW_ROWS]:
             yield f"  {letter} {words.duration(step.time_ms):>11}  {step.name}"
@@ -155,17 +174,12 @@ def _group(group: Pair) -> Iterator[str]:
 
 
 def _pair(pair: Pair) -> Iterator[str]:
-    yield _heading(pair, _VERDICTS[pair.verdict] if pair.a.choice and pair.b.choice else "")
+    yield _heading(pair)
     for letter, step, choice in zip("AB", (pair.a, pair.b), choice_names(pair), strict=True):
-        what = (
-            f"  {choice}" if step.choice else f"  a call, in {words.counted(step.calls, 'call')}" if step.calls else ""
-        )
-        alias = (
-            f"  (as {step.name}, matched by {pair.matched_by})"
-            if pair.name != step.name and (step is pair.b or pair.matched_by == "order")
-            else ""
-        )
-        yield f"  {letter} {words.duration(step.time_ms):>11}{what}{alias}"
+        calls = f"  a call, in {words.counted(step.calls, 'call')}" if step.calls else ""
+        renamed = pair.name != step.name and (step is pair.b or pair.matched_by == "order")
+        alias = f"  (as {step.name}, matched by {pair.matched_by})" * renamed
+        yield f"  {letter} {words.duration(step.time_ms):>11}{f'  {choice}' if step.choice else calls}{alias}"
     yield from (f"  {caveat}" for caveat in time_caveats(pair, ("A", "B")))
     for letter, untried in ("A", pair.only_a), ("B", pair.only_b):
         if untried:

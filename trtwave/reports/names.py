@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from trtwave.reports import words
 from trtwave.tuning.logs.notation import tactic_number
 from trtwave.tuning.record import Candidate, Layer, Operation
 
@@ -27,7 +28,7 @@ CUDNN_ALGORITHMS = {
 _CUDNN_RUNNERS = ("CudaConvolution", "CudnnConvolution")
 _CUDNN_STRIDE = 56
 """TensorRT's runners that call cuDNN number their tactics as cuDNN does, and again from 56 and from 112."""
-_TELLING = re.compile(r"(sm\d+_[a-z]+_[a-z]+)_\w*?((?:[a-z]+\d+){2}_(?:[a-z]+\d+){2})_\w*(tilesize[\dx]+)\w*")
+_LONG_KERNEL = re.compile(r"(sm\d+_[a-z]+_[a-z]+)_\w*?((?:[a-z]+\d+){2}_(?:[a-z]+\d+){2})_\w*(tilesize[\dx]+)\w*")
 
 
 def cudnn_algorithm(candidate: Candidate) -> str | None:
@@ -42,7 +43,7 @@ def cudnn_algorithm(candidate: Candidate) -> str | None:
 
 
 def candidate_name(candidate: Candidate) -> str:
-    """The most telling of its algorithm, its id and its kernel."""
+    """Its cuDNN algorithm, its tactic's name, its kernel's name or its id: the first that it has."""
     if algorithm := cudnn_algorithm(candidate):
         return CUDNN_ALGORITHMS[algorithm]
     if candidate.runner in LIBRARIES and candidate.kernel not in (None, candidate.tactic):
@@ -59,19 +60,18 @@ def candidate_name(candidate: Candidate) -> str:
 def distinct_names(candidates: list[Candidate]) -> list[str]:
     """Their names, with the ids of those that share one. Where ids repeat too, as in cuDNN, they are numbered."""
     names = list(map(candidate_name, candidates))
-    counts, seen, distinct = Counter(names), Counter[str](), []
-    for name, candidate in zip(names, candidates, strict=True):
-        label = f"{name}, id {candidate.tactic}" if counts[name] > 1 and candidate.tactic != candidate.kernel else name
-        seen[label] += 1
-        distinct.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
-    return distinct
+    counts = Counter(names)
+    return words.numbered(
+        f"{name}, id {candidate.tactic}" if counts[name] > 1 and candidate.tactic != candidate.kernel else name
+        for name, candidate in zip(names, candidates, strict=True)
+    )
 
 
 def short_name(candidate: Candidate) -> str:
     """For a sentence: of a long kernel's name, only its prefix, the types and the tile."""
     name = candidate_name(candidate)
-    telling = _TELLING.fullmatch(name) if 64 < len(name) < 256 else None
-    return "...".join(telling.groups()) if telling else name
+    parts = _LONG_KERNEL.fullmatch(name) if 64 < len(name) < 256 else None
+    return "...".join(parts.groups()) if parts else name
 
 
 def tactic_key(candidate: Candidate) -> tuple[str, int | str] | None:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Protocol
 
 from trtwave.bundle import store
 from trtwave.bundle.bundle import Bundle
+from trtwave.bundle.manifest import Engine
+from trtwave.core.arch import arch_name
 from trtwave.core.text import NotTextError
 from trtwave.errors import InputError
+from trtwave.reports.engines import facts_of
 from trtwave.reports.readers import lists
 from trtwave.reports.readers.cudnn import CudnnReader
 from trtwave.reports.readers.failures import Failures
@@ -27,9 +30,7 @@ _EXPECTED = (
     "or a profile from nvprof, `nsys stats`, Nsight Compute, torch.profiler or ONNX Runtime"
 )
 _EXPORT_FIRST = {
-    ".nsys-rep": "Give the output of `nsys stats` on it.",
-    ".qdrep": "Give the output of `nsys stats` on it.",
-    ".sqlite": "Give the output of `nsys stats` on it.",
+    **dict.fromkeys((".nsys-rep", ".qdrep", ".sqlite"), "Give the output of `nsys stats` on it."),
     ".ncu-rep": "Give the output of `ncu --import` on it.",
     ".nvvp": "Give the output of `nvprof --import-profile` on it.",
     ".plan": "Give the log of its build, or the output of `trtexec --loadEngine --exportLayerInfo`.",
@@ -42,7 +43,7 @@ _RECORD_KEY = re.compile(rf'"format"\s*:\s*"{FORMAT}"')
 class _LineReader(Protocol):
     @property
     def cues(self) -> tuple[str, ...]:
-        """It is fed nothing before the passage in which one of these first appears."""
+        """It is given no lines until one of these appears, in any case, which saves time on long logs."""
 
     def feed(self, number: int, line: str) -> bool:
         """Reads a line, and says whether it was this reader's alone."""
@@ -59,6 +60,8 @@ class Source:
     record: Record
     target: str = ""
     """For an engine, its back end and architecture."""
+    facts: dict[str, str] = field(default_factory=dict)
+    """For an engine, what its bundle's manifest says of it."""
 
 
 def read_sources(argument: str) -> list[Source]:
@@ -68,29 +71,31 @@ def read_sources(argument: str) -> list[Source]:
         path, number = Path(selected[1]), int(selected[2])
     if path.name == store.MANIFEST and store.format_of(path.parent):
         path = path.parent
-    found = _read_folder(path) if path.is_dir() else [("", record) for record in _read_file(path)]
+    found = _read_folder(path) if path.is_dir() else [Source("", record) for record in _read_file(path)]
     name = str(path).encode(errors="replace").decode()
-    sources = [
-        Source(f"{name}#{index}" if len(found) > 1 else name, record, target)
-        for index, (target, record) in enumerate(found, 1)
-    ]
+    sources = [replace(each, label=f"{name}#{n}" if len(found) > 1 else name) for n, each in enumerate(found, 1)]
     if number is not None and not 1 <= number <= len(sources):
         raise InputError(f"{path} has no build, engine or run #{number}: it holds {len(sources)}, counted from 1.")
     return sources if number is None else [sources[number - 1]]
 
 
-def _read_folder(path: Path) -> list[tuple[str, Record]]:
+def _read_folder(path: Path) -> list[Source]:
     if store.is_bundle(path):
         bundle = Bundle.open(path)
-        engines = [engine for engine in bundle.manifest.engines if FILE_NAME in engine.files | engine.records]
-        files = [(f"{engine.backend} {engine.arch}", bundle.path(engine, FILE_NAME)) for engine in engines]
-        remedy = "Its engines choose no tactics. Add one that does with `trtwave build --arch sm_NN`."
-    else:
-        files = [("", path / FILE_NAME)] if (path / FILE_NAME).is_file() else []
-        remedy = f"Expected {_EXPECTED}."
-    if not files:
-        raise InputError(f"{path} holds no {FILE_NAME}. {remedy}")
-    return [(target, read_record(file)) for target, file in files]
+        # Every other engine's facts include those of the ONNX model, which is a source only if it is alone.
+        engines = [engine for engine in bundle.manifest.engines if engine.arch] or bundle.manifest.engines
+        return [_read_engine(bundle, engine) for engine in engines]
+    if not (path / FILE_NAME).is_file():
+        raise InputError(f"{path} holds no {FILE_NAME}. Expected {_EXPECTED}.")
+    return [Source("", read_record(path / FILE_NAME))]
+
+
+def _read_engine(bundle: Bundle, engine: Engine) -> Source:
+    record = Record(engine.backend, notes=["The engine has no tactic record, so only its manifest entry is known."])
+    if FILE_NAME in engine.files | engine.records:
+        record = read_record(bundle.path(engine, FILE_NAME))
+    target = f"{engine.backend} {arch_name(engine.arch)}" if engine.arch else engine.backend
+    return Source("", record, target, facts_of(bundle.manifest, engine))
 
 
 def _read_file(path: Path) -> list[Record]:
@@ -132,7 +137,8 @@ def _read_lines(blocks: Iterable[str]) -> list[Record]:
     awake: set[_LineReader] = set()
     for passage in text.passages(blocks):
         failures.scan(passage, number + 1)
-        awake |= {reader for reader in readers if reader not in awake and any(cue in passage for cue in reader.cues)}
+        lower = passage.lower()
+        awake |= {reader for reader in readers if reader not in awake and any(cue in lower for cue in reader.cues)}
         feeds = [reader.feed for reader in readers if reader in awake]
         for line in text.lines(passage):
             number += 1

@@ -1,10 +1,12 @@
 """Figures and names as people read them."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable
 
 PER_MS = {"us": 1000, "ms": 1}
-_WORD = re.compile(r"[^\W_]+")
+NUMBERING = re.compile(r" #\d+$")
+"""What `numbered` appends."""
 
 
 def time_unit(ms: float) -> str:
@@ -54,29 +56,10 @@ def listed(names: list[str], limit: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def shortened(names: list[str], width: int) -> dict[str, str]:
-    """A different label of at most `width` characters for each different name.
-
-    A label loses its middle. Where that makes some equal, they lose the words that they share instead.
-    """
-    alike: dict[str, list[str]] = defaultdict(list)
-    for name in dict.fromkeys(names):
-        alike[_without_middle(name, width)].append(name)
-    labels = {group[0]: label for label, group in alike.items()}
-    for group in (group for group in alike.values() if len(group) > 1):
-        shared = set.intersection(*(set(_WORD.findall(name)[1:]) for name in group))
-        labels |= {name: _without_middle(_without_words(name, shared), width) for name in group}
-    counts: Counter[str] = Counter()
-    for name, label in labels.items():
-        counts[label] += 1
-        labels[name] = label if counts[label] == 1 else f"{_without_middle(label, width - 5)} ({counts[label]})"
-    return labels
-
-
-def _without_middle(name: str, width: int) -> str:
-    return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - width // 2 :]}"
-
-
-def _without_words(name: str, unwanted: set[str]) -> str:
-    gaps = _WORD.sub(lambda word: "…" if word[0] in unwanted and word.start() else word[0], name[:1000])
-    return re.sub(r"[\W_]*…[\W_]*", "…", gaps)
+def numbered(names: Iterable[str]) -> list[str]:
+    """Makes names distinct: the second `a` becomes `a #2`."""
+    seen, distinct = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return distinct

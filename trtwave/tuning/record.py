@@ -61,7 +61,7 @@ class Operation(msgspec.Struct, omit_defaults=True):
     parent: str | None = None
     """The fused layer that it is a part of."""
     node: str | None = None
-    """The first of `nodes`, which is all that release 0.1 stored."""
+    """Older records have this in place of `nodes`. `decode_record` moves it there, so it is never written."""
     nodes: list[str] = []
     """The ONNX nodes that it computes, where the log says. Operations of two builds are paired by them."""
 
@@ -131,11 +131,15 @@ def decode_record(data: bytes | str) -> Record:
                 f"this tactic record has format version {header.format_version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade trtwave."
             )
-        return msgspec.json.decode(data, type=Record)
+        record = msgspec.json.decode(data, type=Record)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(
             f"not a whole tactic record ({error}). Use a {FILE_NAME} that `trtwave build` or `trtwave tune` wrote."
         ) from None
+    for operation in record.operations:
+        if operation.node:
+            operation.nodes, operation.node = operation.nodes or [operation.node], None
+    return record
 
 
 def write_record(record: Record, path: Path) -> None:

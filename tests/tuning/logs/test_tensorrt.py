@@ -4,7 +4,7 @@ from tests.reports.support import DATA, read
 from trtwave.errors import InputError
 from trtwave.reports.findings import findings
 from trtwave.reports.sources import read_sources
-from trtwave.reports.steps import engine_time
+from trtwave.reports.steps import engine_steps, engine_time
 from trtwave.tuning.logs.tensorrt import read_log
 from trtwave.tuning.record import NO_WORKSPACE, Layer
 
@@ -75,7 +75,7 @@ def test_the_final_choice_is_the_engines_format_and_not_the_fastest():
         "gate": ("5", 0.004),
         "Optimizer Reformat(x -> <out>)": ("0x00000000000003e8", 0.002),
     }
-    assert engine_time(record) == pytest.approx(0.041)
+    assert engine_time(engine_steps(record)) == pytest.approx(0.041)
     assert (record.version, record.gpu, record.arch) == ("10.14.1", "NVIDIA L4", "sm_89")
     assert record.layers == [Layer("stem + relu", 0.02625), Layer("mix_myl0_1", 0.014)]
 

@@ -1,4 +1,4 @@
-// Draws the charts, runs the tables and opens the views. Text from a source is only ever set as textContent.
+// Runs the tables and opens the views. Text from a source is only ever set as textContent.
 "use strict";
 
 const PAGE_ROWS = 20;
@@ -21,9 +21,13 @@ const FORMATS = {
 const dataOf = (element) => JSON.parse(element.querySelector("script").textContent);
 const isEmpty = (cell) => cell === null || cell === undefined || cell === "";
 const collator = new Intl.Collator("en", { numeric: true });
+const newState = () => ({ search: "", menus: {}, unused: false, sort: null });
 const add = (parent, tag, properties) => parent.appendChild(Object.assign(document.createElement(tag), properties));
 
-// A table with an id keeps its filters in the history's entry, so that Back restores them and the rows together.
+// The tables' filters and sorts, by id. They are copied into every entry of the history, so a reload keeps them.
+const settings = history.state ?? {};
+const saveSettings = () => history.replaceState(settings, "");
+
 function runTable(root, table, id) {
   root.replaceChildren(document.querySelector("#table").content.cloneNode(true));
   const part = (selector) => root.querySelector(selector);
@@ -35,23 +39,33 @@ function runTable(root, table, id) {
   const menus = columns.filter(({ title }) => table.menus.includes(title)).map(makeMenu);
   const textOf = ({ cells }) => cells.filter((cell) => typeof cell === "string").join(" ");
   const words = new Map(rows.map((row) => [row, textOf(row).toLowerCase()]));
+  const state = id ? (settings[id] ??= newState()) : newState();
   let limit = PAGE_ROWS;
 
   function makeMenu({ title, index }) {
     const menu = Object.assign(document.createElement("select"), { ariaLabel: title, autocomplete: "off" });
-    const values = new Set(rows.map((row) => row.cells[index]).filter((cell) => !isEmpty(cell)));
-    menu.add(new Option(`${title}: any`, ""));
-    for (const value of values) menu.add(new Option(value, value));
+    menu.oninput = () => (state.menus[title] = menu.value);
     search.before(menu);
-    return { menu, index };
+    return { menu, title, index };
   }
 
   function draw() {
-    const wanted = search.value.toLowerCase().split(/\s+/);
-    const matching = rows
-      .filter((row) => menus.every(({ menu, index }) => !menu.value || row.cells[index] === menu.value))
-      .filter((row) => wanted.every((word) => words.get(row).includes(word)));
-    const shown = matching.filter((row) => unused.checked || !row.unused);
+    const wanted = state.search.toLowerCase().split(/\s+/);
+    const found = rows.filter((row) => wanted.every((word) => words.get(row).includes(word)));
+    const selected = (row, { title, index }) => !state.menus[title] || row.cells[index] === state.menus[title];
+    const visible = (row) => state.unused || !row.unused;
+    // A menu lists only the values that give rows under the other filters.
+    for (const each of menus) {
+      const offered = found.filter((row) => visible(row) && menus.every((other) => other === each || selected(row, other)));
+      const values = new Set([...offered.map((row) => row.cells[each.index]), state.menus[each.title]]);
+      each.menu.replaceChildren(new Option(`${each.title}: any`, ""));
+      for (const value of values) if (!isEmpty(value)) each.menu.add(new Option(value, value));
+      each.menu.value = state.menus[each.title] ?? "";
+    }
+    const matching = found.filter((row) => menus.every((menu) => selected(row, menu)));
+    const shown = matching.filter(visible);
+    if (state.sort) shown.sort(compareRows);
+    for (const { header, title } of columns) header.ariaSort = state.sort?.title === title ? state.sort.order : null;
     body.replaceChildren();
     for (const row of shown.slice(0, limit)) {
       const line = add(body, "tr", { className: row.chosen ? "chosen" : "" });
@@ -63,19 +77,20 @@ function runTable(root, table, id) {
       }
     }
     const hidden = matching.length - shown.length;
-    const count = `${FORMATS.number(shown.length)} of ${FORMATS.number(rows.length)} rows`;
+    const count = `${FORMATS.number(body.rows.length)} of ${FORMATS.number(shown.length)} rows`;
     part("output").textContent = count + (hidden ? `; ${FORMATS.number(hidden)} more in unused formats` : "");
     part(".more").hidden = shown.length <= limit;
   }
 
-  function sort(index, header) {
-    const sign = header.ariaSort === "ascending" ? -1 : 1;
-    part("[aria-sort]")?.removeAttribute("aria-sort");
-    header.ariaSort = sign > 0 ? "ascending" : "descending";
-    rows.sort(({ cells: { [index]: a } }, { cells: { [index]: b } }) => {
-      if (isEmpty(a) || isEmpty(b)) return isEmpty(a) - isEmpty(b);
-      return sign * (typeof a === "number" ? a - b : collator.compare(a, b));
-    });
+  function compareRows(...pair) {
+    const [a, b] = pair.map((row) => row.cells[Object.keys(table.columns).indexOf(state.sort.title)]);
+    if (isEmpty(a) || isEmpty(b)) return isEmpty(a) - isEmpty(b);
+    return (state.sort.order === "ascending" ? 1 : -1) * (typeof a === "number" ? a - b : collator.compare(a, b));
+  }
+
+  function change(changes) {
+    Object.assign(state, changes);
+    saveSettings();
     draw();
   }
 
@@ -85,19 +100,16 @@ function runTable(root, table, id) {
   part("label").hidden = !rows.some((row) => row.unused);
   part(".controls").hidden = !id && rows.length <= PAGE_ROWS;
   const headers = part("thead").insertRow();
-  for (const { title, format, index } of columns) {
-    const header = add(headers, "th", { className: format, onclick: () => sort(index, header) });
-    add(header, "button", { textContent: title });
+  for (const column of columns) {
+    const { title, format } = column;
+    const order = () => (column.header.ariaSort === "ascending" ? "descending" : "ascending");
+    column.header = add(headers, "th", { className: format, onclick: () => change({ sort: { title, order: order() } }) });
+    add(column.header, "button", { textContent: title });
   }
-  const fields = [search, ...menus.map(({ menu }) => menu)];
-  const saved = history.state?.[id];
-  fields.forEach((field, index) => (field.value = saved?.values[index] ?? ""));
-  unused.checked = saved?.unused ?? false;
+  [search.value, unused.checked] = [state.search, state.unused];
   part(".controls").oninput = () => {
-    const state = { values: fields.map((field) => field.value), unused: unused.checked };
-    if (id) history.replaceState({ ...history.state, [id]: state }, "");
     limit = PAGE_ROWS;
-    draw();
+    change({ search: search.value, unused: unused.checked });
   };
   part(".more").onclick = () => {
     limit *= 4;
@@ -113,6 +125,7 @@ const viewInAddress = () => views[location.hash.match(/^#view-(\d+)$/)?.[1]];
 
 function showView() {
   const [view, root] = [viewInAddress(), dialog.querySelector(".views")];
+  saveSettings();
   root.replaceChildren();
   if (!view) return dialog.close();
   for (const { title, notes, tables } of [view, ...view.included.map((number) => views[number])]) {
@@ -125,30 +138,8 @@ function showView() {
   dialog.scrollTop = 0;
 }
 
-// Plotly does not follow CSS, so the charts are drawn again when one of these changes.
-const [dark, wide] = ["(prefers-color-scheme: dark)", "(min-width: 900px)"].map((query) => matchMedia(query));
-
-async function drawCharts() {
-  const style = getComputedStyle(document.body);
-  const [color, gridcolor] = ["--ink", "--line"].map((name) => style.getPropertyValue(name));
-  const theme = { font: { family: style.fontFamily, size: 12, color }, xaxis: { gridcolor }, yaxis: { gridcolor } };
-  const template = { layout: { ...theme, paper_bgcolor: "transparent", plot_bgcolor: "transparent" } };
-  for (const element of document.querySelectorAll("figure")) {
-    const [{ figure, views: rowViews }, chart] = [dataOf(element), element.querySelector(".chart")];
-    const open = (row) => isEmpty(rowViews[row]) || (location.hash = `view-${rowViews[row]}`);
-    if (wide.matches) figure.layout.annotations.forEach((label, row) => (label.text = figure.wideLabels[row]));
-    const config = { displayModeBar: false, responsive: true };
-    await Plotly.newPlot(chart, figure.data, { ...figure.layout, template }, config);
-    chart.on("plotly_click", ({ points }) => open(Math.floor(points[0].y)));
-    chart.on("plotly_clickannotation", ({ index }) => open(index));
-    await new Promise((resume) => setTimeout(resume)); // A page of many charts stays usable while they are drawn.
-  }
-}
-
 document.querySelectorAll("section .table").forEach((root, index) => runTable(root, dataOf(root), `table-${index}`));
-dialog.onclick = ({ target }) => target.matches("dialog, .close") && dialog.close();
-dialog.onclose = () => viewInAddress() && !dialog.open && history.pushState(history.state, "", "#");
+dialog.addEventListener("click", ({ target }) => target.matches("dialog, .close") && dialog.close());
+dialog.onclose = () => viewInAddress() && !dialog.open && history.pushState(settings, "", "#");
 addEventListener("hashchange", showView);
-dark.onchange = wide.onchange = drawCharts;
 showView();
-drawCharts();

@@ -27,7 +27,7 @@ _Listing = tuple[str, str | None, list[Candidate]]
 class CudnnReader:
     """A program may search for one layer many times, so only the version, which the samples print, starts a run."""
 
-    cues = ("CUDNN_CONVOLUTION", "CUDNN_STATUS", "cudnnFind", "cudnnGet")
+    cues = ("cudnn_convolution", "cudnn_status", "cudnnfind", "cudnnget")
 
     def __init__(self) -> None:
         self._listings: list[_Listing] = []

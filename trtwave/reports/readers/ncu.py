@@ -33,7 +33,7 @@ _CAPABILITY = re.compile(r"\bCC (\d+\.\d)")
 _INVOCATIONS = re.compile("Invocations ([0-9]+)")
 _STARTS_RUN = re.compile(r"==PROF== |\[\d+\] \S+@\S+\s*$")
 """The console's messages, or the heading of a process."""
-_CSV_HEADER = re.compile(r'(?:"?ID *"?[,;\t])?"?Process ID *"?[,;\t]|(?<=[,;\t])"?Process ID *"?$')
+_CSV_HEADER = re.compile(r'(?i)(?:"?ID *"?[,;\t])?"?Process ID *"?[,;\t]|(?<=[,;\t])"?Process ID *"?$')
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class _Run:
 
 
 class NcuReader:
-    cues = ("Process ID", "Section: ", ", Context ", ", Invocations ", ")x(", "gpu__time")
+    cues = ("process id", "section: ", ", context ", ", invocations ", ")x(", "gpu__time")
 
     def __init__(self) -> None:
         self._runs = [_Run()]
@@ -92,14 +92,14 @@ class NcuReader:
 
     def feed(self, number: int, line: str) -> bool:
         previous, self._previous, run = self._previous, line, self._runs[-1]
-        if "Process ID" in line and (header := _CSV_HEADER.search(line)):
+        if "process id" in line.lower() and (header := _CSV_HEADER.search(line)):
             self._table, self._units = Table(line, header.start()), {}
             self._runs.append(_Run(self._table.numbers))
         elif ("==PROF==" in line or "@" in line) and _STARTS_RUN.search(line):
             if run.metrics:
                 self._runs.append(_Run())
                 self._table = None
-        elif self._table and "Kernel Name" in (row := self._table.row(line)):
+        elif self._table and "kernel name" in (row := self._table.row(line)):
             self._csv_row(number, row, run)
         elif ", " in line and (launch := _LAUNCH.search(line)):
             invocations, capability = _INVOCATIONS.search(line), _CAPABILITY.search(line)
@@ -119,19 +119,19 @@ class NcuReader:
         return True
 
     def _csv_row(self, number: int, row: dict[str, str], run: _Run) -> None:
-        if not row["Kernel Name"] or TOTAL.fullmatch(row["Kernel Name"]):
+        if not row["kernel name"] or TOTAL.fullmatch(row["kernel name"]):
             self._units = self._units if any(self._units.values()) else row
             return
-        run.set_arch(row.get("CC", ""))
+        run.set_arch(row.get("cc", ""))
         # ncu writes the compute capability with a point in every locale, so only a spreadsheet's shows the mark.
-        as_printed = run.numbers.separator == "," and "." in row.get("CC", "")
-        run.numbers.see(cell for column, cell in row.items() if column != "CC" or not as_printed)
+        as_printed = run.numbers.separator == "," and "." in row.get("cc", "")
+        run.numbers.see(cell for column, cell in row.items() if column != "cc" or not as_printed)
         # A summary has no ID, and a row for each shape of launch.
-        key = tuple(row.get(name) for name in ("ID", "Process ID", "Grid Size", "Block Size", "Device"))
-        launch = _Launch(key, row["Kernel Name"], row.get("Invocations", "1"))
-        if "Metric Name" in row:
-            value = row.get("Metric Value", row.get("Average", ""))
-            run.add(number, launch, row["Metric Name"], row.get("Metric Unit", ""), value)
+        key = tuple(row.get(name) for name in ("id", "process id", "grid size", "block size", "device"))
+        launch = _Launch(key, row["kernel name"], row.get("invocations", "1"))
+        if "metric name" in row:
+            value = row.get("metric value", row.get("average", ""))
+            run.add(number, launch, row["metric name"], row.get("metric unit", ""), value)
         else:
             for name, value in row.items():
                 run.add(number, launch, name, self._units.get(name, ""), value)

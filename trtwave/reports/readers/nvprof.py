@@ -10,7 +10,7 @@ from trtwave.tuning.record import Layer, Record
 _TIME = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d+)?"
 _GAP = r"[\s,;]++"
 """People turn the text into CSV, units and all."""
-_HEADER = re.compile(r'("?Type"?\W+)?"?Time\(%\)\W+Time\W+Calls\W+Avg')
+_HEADER = re.compile(r'(?i)("?Type"?\W+)?"?Time\(%\)\W+Time\W+Calls\W+Avg')
 _ROW = re.compile(
     rf"(?:(?P<type>GPU activities|API calls|Range|Open\w+ \(\w+\)|OpenMP):\s+)?(?<![\d.])[\d.]{{1,9}}%{_GAP}"
     rf"(?P<total>{_TIME}[num]?s){_GAP}(?P<calls>\d{{1,20}}){_GAP}(?:{_TIME}[num]?s{_GAP}){{3}}(?P<name>.+)",
@@ -30,14 +30,14 @@ class _Summary:
 class NvprofReader:
     """Keeps the GPU's activities. A range gets the time of those inside it, since its own time is the CPU's."""
 
-    cues = ("Time(%)",)
+    cues = ("time(%)",)
 
     def __init__(self) -> None:
         self._summaries: list[_Summary] = []
         self._type = _GPU
 
     def feed(self, number: int, line: str) -> bool:
-        if "Time(%)" in line and (table := _table(line)):
+        if "time(%)" in line.lower() and (table := _table(line)):
             self._summaries.append(_Summary(table))
         elif "== " in line and line.rstrip(' ,;\t"').endswith(("API calls:", "Profiling result:")):
             self._type = "API calls" if "API" in line else _GPU
@@ -51,12 +51,12 @@ class NvprofReader:
 
     def _csv_row(self, number: int, line: str, summary: _Summary) -> bool:
         row = summary.table.row(line) if summary.table.separator else {}
-        time, calls, name = row.get("Time", ""), row.get("Calls", ""), row.get("Name")
-        if row.get("Time(%)") == "%":
+        time, calls, name = row.get("time", ""), row.get("calls", ""), row.get("name")
+        if row.get("time(%)") == "%":
             summary.unit = time
         elif name and not TOTAL.fullmatch(name) and (is_number(time) or is_number(calls)):
             summary.table.numbers.see(row.values())
-            self._row(number, row.get("Type", "").rstrip(":"), time, calls, name)
+            self._row(number, row.get("type", "").rstrip(":"), time, calls, name)
         else:
             return False
         return True
@@ -98,4 +98,4 @@ def _table(line: str) -> Table | None:
     if usual := _HEADER.search(line):
         return Table(line, usual.start())
     reordered = Table(line, 0)
-    return reordered if {"Time(%)", "Time", "Calls", "Name"} <= set(reordered.columns) else None
+    return reordered if {"time(%)", "time", "calls", "name"} <= set(reordered.columns) else None

@@ -14,7 +14,7 @@ TOTAL = re.compile(r"(?:grand )?(?:total|sum)s?:?", re.IGNORECASE)
 
 
 class Table:
-    """Names the cells of the lines under a header."""
+    """Names the cells of the lines under a header. The names are in lower case, however the header spells them."""
 
     def __init__(self, header: str, usual_start: int, column: str = r"\S+") -> None:
         """What stands before the usual first column is a logger's prefix, or columns that were moved there.
@@ -24,7 +24,7 @@ class Table:
         before, rest = header[:usual_start], header[usual_start:]
         self.separator = _separator(rest) or ("" if "  " in rest else _separator(header))
         moved = self.separator and before.rstrip('" ').endswith(self.separator)
-        self._prefix, names = ("", header) if moved else (before, rest)
+        self._prefix, names = ("", header.lower()) if moved else (before, rest.lower())
         collapsed = not self.separator and "  " not in names
         self.columns = re.findall(column, names) if collapsed else self._cells(names)
         self.numbers = Numbers(self.separator)
@@ -34,7 +34,7 @@ class Table:
         cells = self._cells(without_prefix(line, self._prefix) if self._prefix else line)
         if not self.separator and len(cells) != len(self.columns):
             # The spaces were collapsed, and only the name, which is first or last, can hold any.
-            split = str.rsplit if self.columns[0] == "Name" else str.split
+            split = str.rsplit if self.columns[0] == "name" else str.split
             cells = split(" ".join(cells), None, len(self.columns) - 1)
         return dict(zip(self.columns, cells, strict=False))
 

@@ -6,9 +6,9 @@ from trtwave.reports.readers.rows import Rows
 from trtwave.reports.readers.table import Table
 from trtwave.tuning.record import Kind, Record
 
-_HEADER = re.compile(r'"?Name\W+Self CPU %')
-_COLUMN = r"Name|# of Calls|(?:Self )?(?:CPU|CUDA)(?: total| time avg)?(?: %)?"
-_CALLS = "# of Calls"
+_HEADER = re.compile(r'(?i)"?Name\W+Self CPU %')
+_COLUMN = r"name|# of calls|(?:self )?(?:cpu|cuda)(?: total| time avg)?(?: %)?"
+_CALLS = "# of calls"
 _OVERHEAD = (
     "Activity Buffer Request",
     "Lazy Function Loading",
@@ -21,20 +21,20 @@ _OVERHEAD = (
 class TorchTableReader:
     """Keeps each row's own time, since its total repeats that of the rows nested in it. Each table is a run."""
 
-    cues = ("Self CPU %",)
+    cues = ("self cpu %",)
 
     def __init__(self) -> None:
         self._runs: list[tuple[Table, dict[int, dict[str, str]]]] = []
 
     def feed(self, number: int, line: str) -> bool:
-        if "Self CPU %" in line and (header := _HEADER.search(line)):
+        if "self cpu %" in line.lower() and (header := _HEADER.search(line)):
             self._runs.append((Table(line, header.start(), _COLUMN), {}))
             return True
         if not self._runs or "%" not in line:
             return False
         table, rows = self._runs[-1]
         row = table.row(line)
-        if _CALLS in row and row.get("Self CPU %", "").endswith("%"):
+        if _CALLS in row and row.get("self cpu %", "").endswith("%"):
             rows[number] = row
         return number in rows
 
@@ -43,12 +43,12 @@ class TorchTableReader:
 
 
 def _record(table: Table, rows: dict[int, dict[str, str]]) -> Record:
-    numbers, on_cpu, layers = table.numbers, "Self CUDA" not in table.columns, Rows()
-    called = {line: row["Name"] for line, row in rows.items() if numbers.time_ms(row.get("CPU total", ""), "", line)}
+    numbers, on_cpu, layers = table.numbers, "self cuda" not in table.columns, Rows()
+    called = {line: row["name"] for line, row in rows.items() if numbers.time_ms(row.get("cpu total", ""), "", line)}
     for line, row in rows.items():
-        total_ms = numbers.time_ms(row.get("Self CPU" if on_cpu else "Self CUDA", ""), "", line)
-        if total_ms and row["Name"] not in _OVERHEAD and (calls := numbers.count(row[_CALLS], line)):
+        total_ms = numbers.time_ms(row.get("self cpu" if on_cpu else "self cuda", ""), "", line)
+        if total_ms and row["name"] not in _OVERHEAD and (calls := numbers.count(row[_CALLS], line)):
             # A row with no time on the CPU is a kernel, unless it is the GPU's side of a `record_function` range.
-            kind: Kind = "layer" if line in called else "range" if row["Name"] in called.values() else "kernel"
-            layers.add(kind, row["Name"], total_ms, calls, on_cpu)
+            kind: Kind = "layer" if line in called else "range" if row["name"] in called.values() else "kernel"
+            layers.add(kind, row["name"], total_ms, calls, on_cpu)
     return Record("torch.profiler", layers=list(layers.values()), notes=numbers.notes())
