@@ -11,9 +11,8 @@ import torch
 import trtwave
 from tests.audio.speech import real_mels
 from trtwave.audio.conventions import mel_doubt, padding_doubt, rescale, whole_doubt
-from trtwave.audio.mel_reader import MelReader
+from trtwave.audio.mel_reader import MelReader, UnclearSquareError
 from trtwave.audio.orientation import is_transposed
-from trtwave.errors import InputError, TrtwaveWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -101,23 +100,19 @@ def test_no_square_of_real_speech_is_read_the_wrong_way_and_few_are_unclear(mels
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_square_is_turned_by_its_content_alone_in_a_batch_or_first_in_a_stream(mels, device):
+def test_a_square_is_turned_by_its_content_alone_or_in_a_batch(mels, device):
     mel = torch.tensor(mels["another speaker"][:, :80], device=device)
     for square in mel, mel.T:
         assert torch.equal(MelReader(80).read_whole(square, "It"), mel)
         assert torch.equal(MelReader(80).read_whole(torch.stack([square, square]), "It")[1], mel)
-    reader = MelReader(80)
-    assert torch.equal(reader.read(mel.T, "It"), mel)
-    with pytest.raises(InputError, match="It is upright, and a square one before it"):
-        reader.read(mel[:, :9], "It")
+        with pytest.raises(UnclearSquareError):
+            MelReader(80, log_mel=False).read_whole(square, "It")
 
 
-def test_a_square_that_shows_nothing_is_read_upright_with_a_warning():
+def test_a_square_in_a_file_that_shows_nothing_is_refused():
     for seed in range(50):
         square = np.random.default_rng(seed).normal(-5, 2, (80, 80))
-        with pytest.warns(TrtwaveWarning, match=r"square.*read as \[bands, frames\]") as caught:
-            assert MelReader(80).read_whole(square, "It") is square
-        assert caught[0].filename == __file__
-    assert MelReader(80).read(square, "A piece") is square
-    assert MelReader(80).read_list([square, square[:9]])[0].base is square
+        with pytest.raises(UnclearSquareError, match="which axis is time"):
+            MelReader(80).read_whole(square, "It")
+    assert MelReader(80, transposed=False).read_whole(square, "It") is square
     MelReader(80).read_whole(np.full((80, 80), SILENCE), "Silence, which is the same either way")

@@ -96,7 +96,7 @@ def eventually(condition):
 
 
 def waiting(vocoder):
-    return len(vocoder._scheduler.backlog)
+    return vocoder.stats().waiting
 
 
 def vocoder_on(executor, max_batch=8, max_frames=1024, spec=STOCK):

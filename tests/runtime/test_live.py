@@ -155,3 +155,50 @@ def test_a_stream_that_is_far_behind_refuses_more(echo, speech, monkeypatch):
     audio, refusal = asyncio.run(main())
     assert audio.size == (406 - 17) * 256
     assert isinstance(refusal, BusyError)
+
+
+def test_apush_takes_its_piece_when_it_is_called(echo, speech):
+    async def main():
+        live, buffer, tasks = echo.open_stream(), np.empty((80, 14), np.float32), []
+        for piece in cut(speech, [14]):
+            buffer[:] = piece
+            tasks.append(asyncio.create_task(live.apush(buffer)))
+        tasks.pop(0).cancel()
+        rest = await live.afinish()  # It runs before the tasks do.
+        return [*await asyncio.gather(*tasks), rest]
+
+    assert np.array_equal(np.concatenate(asyncio.run(main())), echoed(speech))
+
+
+def test_a_push_that_is_cancelled_at_any_moment_loses_no_audio(echo, speech):
+    async def cancelled(call):
+        task = asyncio.create_task(call)
+        await asyncio.sleep(0)
+        while not (task.done() or live._utterance.ready):
+            await asyncio.sleep(0)
+        assert task.cancel()  # Its audio has been made, and it has yet to wake.
+        await asyncio.wait([task])
+
+    async def main():
+        await cancelled(live.apush(speech[:, :100]))
+        first = await live.apush(speech[:, 100:])
+        await cancelled(live.afinish())
+        return first, await live.afinish()
+
+    live = echo.open_stream(sample_rate=8000)
+    assert np.array_equal(np.concatenate(asyncio.run(main())), echo(speech, sample_rate=8000))
+
+
+def test_overlapping_pushes_work_under_one_event_loop_after_another(echo, speech):
+    async def main(mel):
+        return await asyncio.gather(*(live.apush(piece) for piece in cut(mel, [50])))
+
+    live = echo.open_stream()
+    audios = [*asyncio.run(main(speech[:, :200])), *asyncio.run(main(speech[:, 200:])), live.finish()]
+    assert np.array_equal(np.concatenate(audios), echoed(speech))
+
+
+def test_a_batched_and_resampled_stream_may_start_with_an_empty_piece(echo, speech):
+    batch, live = np.stack([speech, speech[:, ::-1]]), echo.open_stream(sample_rate=8000)
+    audios = [live.push(batch[..., :0]), live.push(batch), live.finish()]
+    assert np.array_equal(np.concatenate(audios, 1), echo(batch, sample_rate=8000))

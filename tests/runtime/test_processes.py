@@ -75,3 +75,19 @@ def test_threads_outlive_the_main_one_and_abandoned_work_does_not_spoil_the_exit
         threading.Thread(target=lambda: (threading.main_thread().join(), asyncio.run(late()))).start()
     """
     assert output_of(script, deep_bundle) == ["True"]
+
+
+def test_daemon_threads_that_are_still_pushing_do_not_spoil_the_exit(deep_bundle):
+    script = """
+        def push(**options):
+            live = vocoder.open_stream(**options)
+            while True:
+                live.push(mel)
+                pushed.release()
+
+        pushed = threading.Semaphore(0)
+        threading.Thread(target=push, kwargs={"sample_rate": 8000}, daemon=True).start()
+        print(all(pushed.acquire() for _ in range(3)))
+        time.sleep(0.002)
+    """
+    assert [output_of(script, deep_bundle) for _ in range(3)] == [["True"]] * 3

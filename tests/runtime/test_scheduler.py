@@ -106,16 +106,45 @@ def test_a_first_piece_overtakes_a_long_job_whose_windows_do_not_change(scene, s
     assert scene.engine.groups[1:] == [[1024], [20], *[[1024]] * 5, [54] * 3]
 
 
-def test_a_first_piece_goes_before_a_stream_with_audio_in_hand(speech):
+def test_a_first_piece_goes_before_a_stream_with_audio_in_hand(make_scene, speech):
     engine = Gated()
-    vocoder, long = vocoder_on(engine), np.tile(speech, 30)
-    ahead = vocoder.open_stream()
-    engine.permits.release(2)
-    ahead.push(long)  # Over two minutes of audio.
-    assert ahead._utterance.next_step(last=True).work.slack == backlog.STREAM_SLACK
-    fresh = vocoder.open_stream()
-    fresh.push(speech[:, :5])
-    assert fresh._utterance.next_step(last=True).work.slack == 0
+    engine.permits.release()
+    scene = make_scene(engine)
+    scene.first.result(PATIENCE)
+    ahead = scene.vocoder.open_stream()
+    engine.permits.release()
+    ahead.push(np.tile(speech, 30))  # Over two minutes of audio.
+    started = engine.started
+    scene.pool.submit(scene.vocoder, speech[:, :7])
+    eventually(lambda: engine.started > started)
+    pushes = [scene.queue(live.push, speech[:, :20]) for live in (ahead, scene.vocoder.open_stream())]
+    engine.open()
+    assert [push.result(PATIENCE).size // 256 for push in pushes] == [20, 3]
+    assert engine.groups[-1] == [20, 19 + 20 + 17]
+
+
+def test_a_first_piece_overtakes_the_long_job_of_another_voice_on_its_gpu(speech):
+    class Noting(Gated):
+        device = 0
+
+        def run(self, segments, stream=None):
+            outcomes = super().run(segments, stream)
+            order.append((self, self.groups[-1]))
+            return outcomes
+
+    order, busy, other, long = [], Noting(), Noting(), np.tile(speech, 40)
+    other.open()
+    with ThreadPoolExecutor(2) as pool, vocoder_on(busy, 1) as first, vocoder_on(other, 1) as second:
+        job = pool.submit(first, long)
+        eventually(lambda: busy.started)
+        piece = pool.submit(second.open_stream().push, speech[:, :20])
+        eventually(lambda: waiting(second))
+        busy.open()
+        assert np.array_equal(job.result(PATIENCE), echoed(long))
+        assert piece.result(PATIENCE).size == 3 * 256
+        first.close()
+        assert np.array_equal(asyncio.run(second.acall(speech)), echoed(speech))
+    assert order[:3] == [(busy, [1024]), (other, [20]), (busy, [1024])]
 
 
 def test_a_long_job_ends_under_a_flood_of_first_pieces(speech):

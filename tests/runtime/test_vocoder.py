@@ -74,19 +74,6 @@ def test_the_result_has_the_form_of_the_input(echo, speech):
     assert np.array_equal(echo(speech.astype(">f8")[:, ::-2]), echoed(speech[:, ::-2]))
 
 
-def test_an_unambiguous_transpose_is_accepted(echo, speech):
-    assert np.array_equal(echo(speech.T), echoed(speech))
-    assert np.array_equal(echo(speech[:, :80]), echoed(speech[:, :80]))
-
-
-def test_a_square_mel_lies_as_the_others_of_its_list_or_stream_do(echo, speech):
-    assert np.array_equal(echo([speech[:, :80].T, speech.T])[0], echoed(speech[:, :80]))
-    pieces = [piece.T for piece in cut(speech, [10, 80])]
-    assert np.array_equal(np.concatenate(list(echo.stream(pieces))), echoed(speech))
-    with pytest.raises(InputError, match="Piece 1 of the mel is transposed"):
-        list(echo.stream([np.full((80, 80), -9.0), *pieces]))
-
-
 @pytest.mark.parametrize(
     ("mel", "message"),
     [
@@ -114,7 +101,7 @@ def test_a_mel_that_cannot_be_used_is_refused(echo, mel, message):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"sigma": value} for value in (-1, float("nan"), float("inf"), 1e39, 10**400, "0.6", None, {}, [0.6, 0.6])),
+        *({"sigma": value} for value in (-1, float("nan"), float("inf"), 1e39, 10**400, "0.6", {}, [0.6, 0.6])),
         *({"seed": value} for value in (-1, 2**64, 1.5, True, [])),
         *({"denoise": value} for value in (-0.1, True)),
         *({"z": value} for value in (np.zeros((8, 5)), np.zeros((8, 160), int))),

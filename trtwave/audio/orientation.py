@@ -1,10 +1,34 @@
-"""Tells from its content which axis of a square mel is time."""
+"""Tells which axis of a square mel is time: from the mels around it, or from its content."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trtwave.audio.conventions import MIN_BANDS
+from trtwave.core.arrays import HOST, Array
+
 _DECISIVE = 0.35
 """No upright square of recorded, whispered, noisy or predicted speech was measured below -0.25."""
+
+
+def consensus(transposed: Iterable[bool | None]) -> bool | None:
+    """How the mels whose shape shows it lie, or None if there are none, or they differ."""
+    known = set(transposed) - {None}
+    return known.pop() if len(known) == 1 else None
+
+
+def judge_square(mels: Array, log_mel: bool) -> bool | None:
+    """`is_transposed`, for an array of any library. The content of anything but a log-mel says nothing."""
+    if not log_mel or mels.shape[-1] < MIN_BANDS:
+        return None
+    return is_transposed(HOST.adopt(mels))
+
+
+def is_symmetric(mels: Array) -> bool:
+    """Whether square mels are the same either way, as digital silence is."""
+    values = HOST.adopt(mels)
+    return np.array_equal(values, values.swapaxes(-1, -2), equal_nan=True)
 
 
 def is_transposed(mels: NDArray[np.float32]) -> bool | None:

@@ -4,6 +4,7 @@ Such an engine neither draws noise nor denoises, so this does both around it, in
 GPU for torch and CuPy arrays, and on the host for the rest.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -27,14 +28,21 @@ class DenseExecutor(Executor):
 
     needs_array_library = True
 
-    def __init__(self, spec: Spec, denoiser: Denoiser, device: int | None) -> None:
+    def __init__(self, spec: Spec, denoiser: Denoiser | None, device: int | None) -> None:
         self.spec, self.denoiser, self.device = spec, denoiser, device
         self._context = None if device is None else driver.PrimaryContext(device)
         self._staging, self._staging_bytes = 0, 0
 
     @abstractmethod
     def forward(self, inputs: Mapping[str, int], audio: int, batch: int, frames: int, stream: int) -> None:
-        """Puts the engine's work on `stream`, given pointers to contiguous float32 on its device."""
+        """Puts the engine's work on `stream`, given pointers to contiguous float32 on its device.
+
+        `audio` has `samples(frames)` for each utterance.
+        """
+
+    def samples(self, frames: int) -> int:
+        """What the engine gives for one utterance."""
+        return frames * self.spec.hop + max(self.spec.overhang, 0)
 
     def current(self) -> AbstractContextManager[None]:
         """A block in which the device's primary context is current, as it is in `forward`."""
@@ -42,8 +50,9 @@ class DenseExecutor(Executor):
 
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:
         batches: dict[tuple[Arrays, int], list[int]] = {}
+        lead = self.spec.lead.name
         for index, segment in enumerate(segments):
-            batches.setdefault((arrays_of(_array(segment.out)), segment.frames), []).append(index)
+            batches.setdefault((arrays_of(_array(segment.inputs[lead])), segment.frames), []).append(index)
         outcomes: dict[int, Outcome] = {}
         with self.current(), np.errstate(invalid="ignore", over="ignore"):
             for (arrays, _), indices in batches.items():
@@ -62,13 +71,14 @@ class DenseExecutor(Executor):
     def _run_batch(self, segments: list[Segment], arrays: Arrays, stream: int) -> list[Outcome]:
         spec, xp, batch, frames = self.spec, arrays.xp, len(segments), segments[0].frames
         inputs = {each.name: arrays.empty(batch, *each.shape(frames)) for each in spec.inputs}
-        audio = arrays.empty(batch, frames * spec.hop)
+        audio = arrays.empty(batch, self.samples(frames))
         for row, segment in enumerate(segments):
             given = {name: _array(buffer) for name, buffer in segment.inputs.items()}
             if len(given) < len(inputs):
                 given = spec.draw(segment.seed, segment.sigma, frames, segment.position, arrays) | given
             for name, array in inputs.items():
                 array[row] = given[name]
+        valid = self._clear_invalid_codes(inputs, arrays)
 
         if arrays is HOST and self.device is not None:
             self._forward_staged(inputs, audio, frames, stream)
@@ -78,13 +88,30 @@ class DenseExecutor(Executor):
 
         for row, segment in enumerate(segments):
             out, first = _array(segment.out), segment.skip * spec.hop
-            if segment.denoise:
+            if segment.denoise and self.denoiser:
                 audio[row] = self.denoiser(audio[row], segment.denoise)
-            out[...] = audio[row, first : first + out.shape[0]]
-        mel = inputs[spec.lead.name]
+            out[...] = arrays_of(out).adopt(audio[row, first : first + out.shape[0]], arrays)
+        for each in spec.given:
+            if each.name != spec.lead.name:
+                valid.append(xp.isfinite(inputs[each.name]).reshape(batch, -1).all(1))
+        lead = inputs[spec.lead.name]
+        high = xp.amax(lead, (1, 2))
+        for rows in valid:
+            high = xp.where(rows, high, math.inf)
         # Reading these waits for the stream, and so for the audio.
-        seen = xp.amin(mel, (1, 2)).tolist(), xp.amax(mel, (1, 2)).tolist(), xp.isfinite(audio).all(1).tolist()
+        seen = xp.amin(lead, (1, 2)).tolist(), high.tolist(), xp.isfinite(audio).all(1).tolist()
         return [Outcome(*values) for values in zip(*seen, strict=True)]
+
+    def _clear_invalid_codes(self, inputs: dict[str, Array], arrays: Arrays) -> list[Array]:
+        """An engine would read past a codebook, or fail the whole batch. Returns each input's rows that had none."""
+        valid = []
+        for each in self.spec.given:
+            if each.limit is not None:
+                codes = inputs[each.name]
+                inside = (codes >= 0) & (codes < each.limit)
+                codes[...] = arrays.xp.where(inside, codes, 0)
+                valid.append(inside.reshape(len(codes), -1).all(1))
+        return valid
 
     def _forward_staged(self, inputs: Mapping[str, Array], audio: Array, frames: int, stream: int) -> None:
         """`forward` for host arrays and an engine on a GPU, through one allocation that is kept between calls."""

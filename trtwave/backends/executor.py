@@ -1,9 +1,9 @@
-"""What the runtime asks of a back end: turn some segments of mel into audio."""
+"""What the runtime asks of a back end: turn some segments into audio."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from trtwave.models.segment import Outcome, Segment
+from trtwave.models.segment import Described, Outcome, Segment, Stack
 
 
 class Executor(ABC):
@@ -20,6 +20,10 @@ class Executor(ABC):
 
     def prepare(self, segment: Segment) -> None:  # noqa: B027
         """Does the host's work for a segment ahead of `run`. Any thread may call it, also while the engine runs."""
+
+    def prepare_stack(self, stack: Stack) -> list[Described] | None:
+        """`prepare` for many segments at once, or None if the executor takes them only one by one."""
+        return None
 
     @abstractmethod
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:

@@ -1,6 +1,6 @@
 """The unit of work of every engine: a stretch of an utterance, in the caller's own memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.core.arrays import Array
+from trtwave.models.options import Options
 
 
 @dataclass(slots=True)
@@ -53,6 +54,32 @@ class Segment:
     denoise: float = 0.0
     described: bytes = field(default=b"", init=False, repr=False)
     """The segment as its engine reads it, if `Executor.prepare` has worked that out ahead of the launch."""
+
+
+class Stack(NamedTuple):
+    """Segments that differ from the first only in their addresses, options and positions.
+
+    An executor can describe them all at once, which takes far less time than making a `Segment` for each.
+    """
+
+    first: Segment
+    steps: Mapping[str, int]
+    """By input, the bytes from one segment's buffer to the next one's."""
+    outs: Sequence[int]
+    """The address of each segment's audio."""
+    options: Sequence[Options]
+    positions: Sequence[int]
+    memory: object
+    """Keeps all that memory alive."""
+
+
+@dataclass(slots=True)
+class Described:
+    """One segment of a stack, in the form that its engine reads. It stands for a `Segment` in `Executor.run`."""
+
+    stack: Stack
+    frames: int
+    described: bytes
 
 
 class Outcome(NamedTuple):

@@ -1,5 +1,6 @@
 """One call of a vocoder: its arguments become work, and the work's audio takes the form that was asked for."""
 
+import time
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -7,124 +8,131 @@ from typing import Any
 from trtwave.audio import conventions
 from trtwave.audio.delivery.converter import Converter
 from trtwave.audio.delivery.format import Format
-from trtwave.audio.mel_reader import MelReader
-from trtwave.bundle.cases import MEL
 from trtwave.bundle.shapes import Context
-from trtwave.core.arrays import HOST, Array, arrays_of, read_floats
-from trtwave.errors import InputError
+from trtwave.core.arrays import HOST, Array
+from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.options import Floats, Seeds, read_options
-from trtwave.runtime.backlog import WHOLE_SLACK
-from trtwave.runtime.checks import warn_of_saturation
-from trtwave.runtime.planner import Job, Planner, subject_of
+from trtwave.runtime.checks import saturation_notice
+from trtwave.runtime.inputs import Given
+from trtwave.runtime.planner import Job, Planner
 
 
 class Call:
-    """Made in the caller's thread, before the engine is asked for. `result` follows once `work` has ended."""
-
-    __slots__ = (
-        "_audios",
-        "_jobs",
-        "_listed",
-        "_may_be_padded",
-        "_owner",
-        "_owners",
-        "_planner",
-        "arrays",
-        "stream",
-        "work",
-    )
+    """Made in the caller's thread. Once `work` has ended, `check`, `convert` and `result` follow, in that order."""
 
     def __init__(
         self,
         planner: Planner,
-        mel: Any,
+        value: Any,
         z: Any,
         lengths: Any,
         options: tuple[Floats, Seeds, Floats],
+        wanted: Format,
         context: Context,
         stream: int | None,
     ) -> None:
         planner.scheduler.admit()
-        spec, self._planner, self._listed = planner.spec, planner, isinstance(mel, (list, tuple))
-        reader = MelReader(spec.bands)
-        mels = reader.read_list(mel) if self._listed else [reader.read_whole(mel, "The mel")]
-        self._owner = owner = arrays_of(mels[0]) if mels else HOST
-        if self._listed and len(kinds := set(map(arrays_of, mels))) > 1:
-            raise InputError(f"The list mixes {' and '.join(sorted(map(str, kinds)))}. Keep to one kind of array.")
-        count = len(mels) if self._listed or mels[0].ndim == 2 else mels[0].shape[0]
-        chosen = read_options(count, *options)
-        noises = None if z is None or not spec.noise else self._read_noises(z, mels)
-        frames = None if lengths is None else _read_lengths(lengths, mels, count)
-        self.arrays = arrays = planner.workplace(owner)
+        spec, reader, self._planner = planner.spec, planner.reader, planner
+        self._listed, self._converter = isinstance(value, list | tuple), Converter(wanted)
+        subjects = list(map(reader.subject, range(len(value)))) if self._listed else [reader.subject()]
+        givens = self._read_list(value, z, subjects) if self._listed else [reader.read(value, subjects[0], z)]
+        for given, subject in zip(givens, subjects, strict=True):
+            reader.check_whole(given, subject)
+        self._owner = owner = givens[0].owner if givens else HOST
+        padded = [given.frames for given in givens for _ in range(given.batch or 1)]
+        self._count, chosen = len(padded), read_options(len(padded), *options)
+        frames = padded if lengths is None else _read_lengths(lengths, padded)
+        for index, length in enumerate(frames):
+            if not planner.shortest <= length <= planner.longest:
+                planner.check_length(length, self._subject(index))
+        self._frames, self.arrays = sum(frames), planner.workplace(owner)
+        self._may_be_padded = len(padded) > len(givens) and lengths is None and spec.takes_log_mel
+        self._is_direct = self.arrays is owner and wanted.is_native
+        """Whether the engine writes the audio as the caller wants it. If not, it writes to the host."""
 
         self._jobs: list[Job] = []
         self._audios: list[Array] = []
-        self._may_be_padded = count > len(mels) and not frames and spec.takes_log_mel
+        place, overhang = self.arrays if self._is_direct else HOST, max(planner.overhang, 0)
         with owner.on(stream) as self.stream:
-            for index, each in enumerate(mels):
-                *batch, _, columns = each.shape
-                inputs = {MEL: arrays.adopt(each, owner)}
-                if noises:
-                    inputs[spec.noise[0].name] = arrays.adopt(noises[index])
-                audio = (arrays.zeros if frames else arrays.empty)(*batch, columns * spec.hop)
+            reader.settle_squares(givens, subjects)
+            for given in givens:
+                inputs, batch = reader.convert(given, self.arrays), () if given.batch is None else (given.batch,)
+                audio = (place.empty if lengths is None else place.zeros)(*batch, given.frames * spec.hop + overhang)
                 self._audios.append(audio)
-                for row in range(batch[0]) if batch else (None,):
-                    place = len(self._jobs)
-                    stop = frames[place] if frames else columns
-                    self._jobs.append(Job(subject_of(place, count), inputs, audio, row, chosen[place], 0, stop, stop))
-            self.work, self._owners = planner.plan(self._jobs, context, arrays, WHOLE_SLACK)
+                for row in range(given.batch or 1):
+                    own, stop = chosen[len(self._jobs)], frames[len(self._jobs)]
+                    out, needed = audio if batch else [audio], planner.context_for(context, own.denoise)
+                    self._jobs.append(Job(inputs, out, row, (own,), (0,), 0, stop, stop, needed, overhang))
+            self._plan = planner.plan(self._jobs)
+        self.work = self._plan.work
 
-    def result(self, wanted: Format) -> Array:
-        """The audio, after the warnings that it deserves, or the error."""
-        padding = conventions.padding_doubt(self._jobs[0].inputs[MEL]) if self._may_be_padded else None
-        self._planner.check(self.work, self._owners, padding)
-        for job in self._jobs:
-            conventions.warn(self._planner.doubt(job))
+    def check(self) -> None:
+        """Raises if any audio cannot be right, and warns of inputs that seem wrong."""
+        planner, jobs, padding = self._planner, self._jobs, None
+        self._plan.collect()
+        with self._owner.on(self.stream):
+            if self._may_be_padded:
+                padding = conventions.padding_doubt(jobs[0].inputs[planner.reader.lead.name], planner.settings)
+            for index, job in enumerate(jobs):
+                if planner.failures(job.outcomes):
+                    error = planner.explain(job, 0, self._subject(index), padding)
+                    error.index = index if self._count > 1 else None
+                    raise error
+            for index, job in enumerate(jobs if planner.spec.takes_log_mel else ()):
+                conventions.warn(planner.doubt(job, 0, self._subject(index)))
         conventions.warn(padding)
+
+    def convert(self) -> None:
+        """Resamples and encodes, on the host. Any thread may do it."""
+        if not self._converter.format.is_native:
+            hop = self._planner.spec.hop
+            self._audios = self._converter.many(self._audios, [job.frames * hop for job in self._jobs])
+
+    def result(self, began: float) -> Array:
+        """`began` is when the call was made, by `time.monotonic`."""
         audios = self._audios
-        if self.arrays is not self._owner or not wanted.is_native:
-            audios = self._delivered(wanted)
+        if not self._is_direct:
+            with self._owner.on(self.stream):
+                audios = [self._owner.from_host(audio) for audio in audios]
+            self._owner.wait(self.stream)
+            conventions.warn(saturation_notice(self._converter.saturated), TrtwaveWarning)
+        if self._planner.overhang < 0:
+            audios = [audio[..., : self._planner.overhang] for audio in audios]
+        self._planner.recorder.add_call(time.monotonic() - began, self._frames)
         return audios if self._listed else audios[0]
 
-    def _delivered(self, wanted: Format) -> list[Array]:
-        converter, hop, audios = Converter(wanted), self._planner.spec.hop, []
-        lengths = (job.frames * hop for job in self._jobs)
-        with self._owner.on(self.stream):
-            for audio in self._audios:
-                own = [next(lengths) for _ in range(audio.shape[0] if audio.ndim == 2 else 1)]
-                audios.append(self._owner.from_host(converter.whole(self.arrays.to_host(audio), own)))
-        self._owner.wait(self.stream)
-        warn_of_saturation(converter.saturated)
-        return audios
+    def _subject(self, index: int) -> str:
+        return self._planner.reader.subject(index if self._count > 1 else None)
 
-    def _read_noises(self, z: Any, mels: list[Array]) -> list[Array]:
-        noise = self._planner.spec.noise
-        if self._listed and not (isinstance(z, list | tuple) and len(z) == len(mels)):
-            raise InputError(f"The mel is a list of {len(mels)}, and z is not. Pass one z for each mel, or a seed.")
-        noises = []
-        for index, (value, mel) in enumerate(zip(z if self._listed else [z], mels, strict=True)):
-            subject, (*batch, _, frames) = f"z {index}" if self._listed else "z", mel.shape
-            noises.append(read_floats(value, subject))
-            if (found := list(noises[-1].shape)) != (shape := [*batch, *noise[0].shape(frames)]):
-                raise InputError(f"{subject} has shape {found}, and this mel takes {shape}. Or pass a seed instead.")
-        return noises
+    def _read_list(self, values: Sequence[Any], z: Any, subjects: Sequence[str]) -> list[Given]:
+        reader = self._planner.reader
+        if z is None or not self._planner.spec.noise:
+            z = [None] * len(values)
+        elif not (isinstance(z, list | tuple) and len(z) == len(values)):
+            raise InputError(f"The {reader.noun} is a list of {len(values)}, and z is not. Pass one z each, or a seed.")
+        givens = list(map(reader.read, values, subjects, z))
+        for given, subject in zip(givens, subjects, strict=True):
+            if (given.batch or 1) > 1:
+                raise InputError(f"{subject} is itself a batch of {given.batch}. Put each in the list on its own.")
+        if len(kinds := {given.owner for given in givens}) > 1:
+            raise InputError(f"The list mixes {' and '.join(sorted(map(str, kinds)))}. Keep to one kind of array.")
+        return givens
 
 
-def _read_lengths(value: Any, mels: Sequence[Array], count: int) -> list[int]:
+def _read_lengths(value: Any, padded: Sequence[int]) -> list[int]:
     """The frames of each utterance."""
     given = value.tolist() if hasattr(value, "tolist") else value
     given = given if isinstance(given, list | tuple | range) else [given]
     lengths = [each.tolist() if hasattr(each, "tolist") else each for each in given]
-    padded = [mel.shape[-1] for mel in mels for _ in range(count // len(mels))]
     for length in lengths:
         if isinstance(length, bool) or not isinstance(length, Integral):
             raise InputError(f"lengths holds {length!r}, and a whole number of frames for each utterance is expected.")
-    if len(lengths) != count:
-        raise InputError(f"lengths has {len(lengths)} values for {count} utterances. Give one for each.")
+    if len(lengths) != len(padded):
+        raise InputError(f"lengths has {len(lengths)} values for {len(padded)} utterances. Give one for each.")
     for index, (length, frames) in enumerate(zip(lengths, padded, strict=True)):
         if not 1 <= length <= frames:
             raise InputError(
                 f"lengths gives utterance {index} a length of {length}, and 1 to {frames} is expected. "
-                "Lengths count the mel's frames, not samples."
+                "Lengths count frames, not samples."
             )
     return lengths

@@ -1,18 +1,21 @@
-"""What the runtime says of audio that cannot be right."""
+"""What the runtime says of inputs and audio that cannot be right."""
 
-from trtwave.audio.conventions import warn
+from collections.abc import Mapping
+
+import numpy as np
+
+from trtwave.core.arrays import HOST, Array
 from trtwave.core.precision import Precision
-from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
+from trtwave.errors import EngineError, InputError
+from trtwave.runtime.inputs import InputReader
 
 
 class NonFiniteAudioError(EngineError):
-    """The engine ran, on a finite mel, and its audio holds NaN or infinity."""
+    """The engine ran, on finite inputs, and its audio holds NaN or infinity."""
 
 
-def overflow_error(subject: str, precision: Precision, doubt: str | None, noisy: bool, own_noise: bool) -> TrtwaveError:
-    """Blames the mel if there is a `doubt` about it, and otherwise the noise, if the model takes any."""
-    if doubt:
-        return InputError(f"{doubt} It made {precision} overflow, so no audio was made.")
+def overflow_error(subject: str, precision: Precision, noisy: bool, own_noise: bool) -> NonFiniteAudioError:
+    """Blames the noise, if the model takes any."""
     remedy = "Lower sigma" if noisy else "Check the input's scale"
     if own_noise:
         remedy = "Check that z is finite and of the size of sigma"
@@ -22,14 +25,36 @@ def overflow_error(subject: str, precision: Precision, doubt: str | None, noisy:
     )
 
 
-def non_finite_mel(subject: str) -> InputError:
-    return InputError(
-        f"{subject} holds NaN or infinity, so no audio was made. Check the model that produced it: "
-        "fp16 overflow and the logarithm of zero are the usual causes."
-    )
+def are_valid(reader: InputReader, inputs: Mapping[str, Array]) -> bool:
+    """Whether host arrays hold no NaN, no infinity and no code outside its codebook."""
+    for name, values in inputs.items():
+        if (limit := reader.inputs[name].limit) is None:
+            if not np.isfinite(values).all():
+                return False
+        elif values.size and not 0 <= values.min() <= values.max() < limit:
+            return False
+    return True
 
 
-def warn_of_saturation(samples: int) -> None:
-    if samples:
-        message = f"{samples:,} samples were beyond [-1, 1], and are held at full scale. float32 would keep them."
-        warn(message, TrtwaveWarning)
+def invalid_values(reader: InputReader, inputs: Mapping[str, Array], subject: str) -> InputError | None:
+    """The error for the first of one utterance's inputs that is not valid, if there is one."""
+    for name, array in inputs.items():
+        if are_valid(reader, {name: (values := HOST.adopt(array))}):
+            continue
+        if (limit := reader.inputs[name].limit) is None:
+            return InputError(
+                f"{reader.name(name, subject)} holds NaN or infinity, so no audio was made. Check the model that "
+                "produced it: fp16 overflow and the logarithm of zero are the usual causes."
+            )
+        code = values[~((values >= 0) & (values < limit))][0]
+        return InputError(
+            f"{reader.name(name, subject)} holds the code {code:.0f}, and 0 to {limit - 1:,} is expected, so no audio "
+            "was made. Remove padding and end tokens, and subtract any offset that the language model adds."
+        )
+    return None
+
+
+def saturation_notice(samples: int) -> str | None:
+    if not samples:
+        return None
+    return f"{samples:,} samples were beyond [-1, 1], and are held at full scale. float32 would keep them."

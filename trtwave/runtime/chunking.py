@@ -17,20 +17,20 @@ class Window(NamedTuple):
 
 
 def windows(
-    keep_start: int, keep_stop: int, frames: int, context: Context, longest: int, period: int = 1
+    keep_start: int, keep_stop: int, frames: int, context: Context, longest: int, period: int = 1, shortest: int = 1
 ) -> Iterator[Window]:
-    """Covers frames `keep_start` to `keep_stop` of a mel of `frames` with the fewest windows of at most `longest`.
+    """Covers `keep_start` to `keep_stop` of an utterance of `frames` with the fewest windows of at most `longest`.
 
-    Each starts at a multiple of `period`.
+    Each starts at a multiple of `period`, and takes more context if it would have fewer than `shortest` frames.
     """
-    end = min(frames, keep_stop + context.right)
+    end = min(frames, max(keep_stop + context.right, shortest))
     while keep_start < keep_stop:
-        start = max(0, keep_start - context.left) // period * period
+        start = max(0, min(keep_start - context.left, end - shortest)) // period * period
         stop = min(end, start + longest)
         kept = keep_stop if stop == end else stop - context.right
         if kept <= keep_start:
             raise InputError(
-                f"The engine takes at most {longest} frames at once, and splitting this mel needs "
+                f"The engine takes at most {longest} frames at once, and splitting this input needs "
                 f"{context.left + period + context.right}: one frame and its context. Build with a longer profile."
             )
         yield Window(start, keep_start, kept, stop)

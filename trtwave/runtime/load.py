@@ -6,7 +6,8 @@ import shlex
 import warnings
 from numbers import Real
 
-from trtwave.audio.denoiser import Denoiser
+import numpy as np
+
 from trtwave.backends.registry import BACKENDS, check_backend
 from trtwave.bundle import scoring
 from trtwave.bundle.bundle import Bundle
@@ -17,8 +18,9 @@ from trtwave.core.precision import Precision
 from trtwave.errors import EngineError, InputError, TrtwaveWarning
 from trtwave.models.registry import spec_of
 from trtwave.runtime import selection
+from trtwave.runtime.encoder import Encoder
 from trtwave.runtime.verification import Loaded
-from trtwave.runtime.vocoder import Vocoder
+from trtwave.runtime.vocoder import Vocoder, with_layout
 
 
 def load(
@@ -27,11 +29,13 @@ def load(
     device: int | str | None = None,
     *,
     memory_limit: int | None = None,
+    frames_first: bool | None = None,
 ) -> Vocoder:
     """Opens a bundle as a vocoder. Bundles hold native code: load only those that you trust.
 
     `backend` admits the engines of one back end only. `device` is a GPU's index, `"cuda:N"` or `"cpu"`; without it,
     the first GPU is tried and then the CPU. `memory_limit` is the GPU memory, in bytes, that the engine should keep to.
+    `frames_first` declares that inputs come as [frames, channels], or if False as [channels, frames].
     A `TrtwaveWarning` tells of each fall back, with its reason.
     """
     if not isinstance(bundle, str | os.PathLike):
@@ -39,6 +43,8 @@ def load(
         raise InputError(f"bundle is of type {type(bundle).__name__}, expected the path of a bundle's folder.{hint}")
     if backend is not None:
         check_backend(backend)
+    if not (frames_first is None or isinstance(frames_first, bool | np.bool_)):
+        raise InputError(f"frames_first is {frames_first!r}, expected True, False or None.")
     memory_limit = _read_limit(memory_limit)
     gpu = find_device(device)
     while True:
@@ -55,7 +61,7 @@ def load(
         vocoder.close()
     if notice:
         warnings.warn(notice, TrtwaveWarning, stacklevel=2)
-    return vocoder
+    return vocoder if frames_first is None else with_layout(vocoder, bool(frames_first))
 
 
 def open_engine(bundle: Bundle, engine: Engine, gpu: Gpu | None, memory_limit: int | None = None) -> Vocoder:
@@ -66,6 +72,7 @@ def load_engine(bundle: Bundle, engine: Engine, gpu: Gpu | None, memory_limit: i
     """Checks one engine's record and files, and opens it on this GPU or on the CPU. It is not run."""
     if reason := selection.unsupported(bundle, engine, gpu) or selection.damage(bundle, engine):
         raise EngineError(reason)
+    denoiser, encoder = bundle.denoiser, Encoder.of(bundle)
     executor = BACKENDS[engine.backend].runner.open_executor(bundle, engine, gpu, memory_limit)
     vocoder = Vocoder(
         executor,
@@ -76,7 +83,9 @@ def load_engine(bundle: Bundle, engine: Engine, gpu: Gpu | None, memory_limit: i
         context=bundle.manifest.context,
         max_batch=engine.profile.max.batch,
         max_frames=engine.profile.max.frames,
-        denoiser=Denoiser(bundle.bias, bundle.manifest.mel),
+        sample_rate=bundle.manifest.sample_rate,
+        denoiser=denoiser,
+        encoder=encoder,
     )
     return Loaded(bundle, engine, gpu, executor, vocoder)
 

@@ -4,23 +4,25 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from trtwave.audio.conventions import mel_doubt, warn
 from trtwave.audio.denoiser import denoiser_reach
 from trtwave.audio.settings import MelSettings
 from trtwave.backends.executor import Executor
-from trtwave.bundle.cases import MEL
 from trtwave.bundle.shapes import Context, Shape
-from trtwave.core.arrays import HOST, Array, Arrays
+from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.core.precision import Precision
-from trtwave.errors import TrtwaveWarning
+from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 from trtwave.models.interface import Spec
 from trtwave.models.options import Options
-from trtwave.models.segment import ArrayBuffer, Buffer, Outcome, Segment
+from trtwave.models.segment import ArrayBuffer, Buffer, Outcome, Segment, Stack
 from trtwave.runtime.backlog import Capacity, Work
-from trtwave.runtime.checks import non_finite_mel, overflow_error
+from trtwave.runtime.checks import invalid_values, overflow_error
 from trtwave.runtime.chunking import Window, groups, windows
+from trtwave.runtime.inputs import InputReader
 from trtwave.runtime.scheduler import Scheduler
+from trtwave.runtime.stats import Recorder
 
 _FP16_MAX = 65504.0
 _SLICE_ROWS = 1024
@@ -31,49 +33,78 @@ Windows of equal length would waste fewer rows, but one just past this size take
 _SLICE_FLOPS = 3.5e12
 """The arithmetic of those rows. On a GPU, a smaller model gets more rows for it."""
 _FRAMES_PER_CONTEXT = 20
-"""A mel is not sliced so finely that more than one frame in this many is context."""
+"""An utterance is not sliced so finely that more than one frame in this many is context."""
 _FRAMES_PER_CONTEXT_IN_WINDOW = 4
 """The same, for an executor that asks for windows of one length."""
+_STACK_SEGMENTS = 6
+"""From this many segments on, describing them as a stack is quicker than describing each."""
 
 
 @dataclass(slots=True)
 class Job:
-    """A stretch of one utterance to vocode."""
+    """The same stretch of one or more utterances, which are adjacent rows of the same arrays."""
 
-    subject: str
-    """How a message names the mel."""
     inputs: Mapping[str, Array]
-    """The mel, and any noise that the caller gave. Like `out`, they are contiguous float32."""
-    out: Array
-    """Receives the audio of the frames from `start` to `stop`."""
-    row: int | None
-    """The utterance's index in all those arrays, if they have a batch axis."""
-    options: Options
+    """In the engine form, contiguous, with any noise that the caller gave."""
+    out: Array | list[Array]
+    """Receives the audio of frames `start` to `stop`: an array with the rows of `inputs`, or one for each utterance."""
+    row: int
+    """The row of the first utterance."""
+    options: Sequence[Options]
+    positions: Sequence[int]
+    """For each utterance, the place in it of the arrays' first frame."""
     start: int
     stop: int
     frames: int
-    """The frames of the mel that may be read. Any more are padding."""
-    position: int = 0
-    """The place of the mel's first frame in its utterance."""
-    low: float = math.inf
-    high: float = -math.inf
-    """The range of the mel, once the job has run."""
+    """The frames that may be read. Any more are padding."""
+    context: Context
+    overhang: int = 0
+    """Samples to keep beyond the last frame."""
+    outcomes: Sequence[Outcome] = ()
+    """One for each utterance, once the job has run."""
+
+
+class Plan(NamedTuple):
+    work: Work
+    jobs: list[Job]
+    """The job of each window, in the order of the work's segments. A window has one segment for each utterance."""
+
+    def collect(self) -> None:
+        """Hands the outcomes of work that has ended to its jobs."""
+        outcomes, start = self.work.outcomes, 0
+        for job in self.jobs:
+            # A whole call ends early when it overflows, and then its later windows have no outcome.
+            if found := outcomes[start : (start := start + len(job.options))]:
+                job.outcomes = list(map(_merged, job.outcomes, found)) if job.outcomes else found
+        self.work.segments = []  # PyCUDA frees an array only in a thread that has its context.
 
 
 class Planner:
-    """What calls and streams share of one engine. It is thread-safe."""
+    """What the calls and streams of one vocoder share. It is thread-safe."""
 
     def __init__(
-        self, executor: Executor, spec: Spec, precision: Precision, settings: MelSettings, maximum: Shape
+        self,
+        executor: Executor,
+        spec: Spec,
+        precision: Precision,
+        settings: MelSettings | None,
+        maximum: Shape,
     ) -> None:
         self.spec, self._executor, self._precision, self._maximum = spec, executor, precision, maximum
-        self._denoiser_reach, self.noise = denoiser_reach(settings), spec.noise
-        self._maximum_value = math.inf if precision == "fp32" else _FP16_MAX
+        self.reader, self.recorder = InputReader(spec), Recorder()
+        self.overhang = 0
+        """The samples that a whole call gives beyond `hop * T`."""
+        self.shortest, self.longest = spec.min_frames, sys.maxsize if spec.streamable else maximum.frames
+        """The frames that an utterance may have."""
+        self.settings = settings
+        self.denoiser_reach = None if settings is None else denoiser_reach(settings)
+        self.given, self.period = spec.given, spec.period
+        self.limit = _FP16_MAX if precision == "fp16" and spec.lead.limit is None else sys.float_info.max
         self._slice_rows, self._window = _SLICE_ROWS, executor.window
         if executor.device is not None:
-            self._slice_rows *= max(1, round(_SLICE_FLOPS / spec.flops("kernels") / _SLICE_ROWS))
-        self.uncut_frames = min(maximum.frames, self._window or self._slice_rows)
-        """A whole mel of up to this many is one segment."""
+            self._slice_rows *= max(1, round(_SLICE_FLOPS / max(1, spec.flops("kernels")) / _SLICE_ROWS))
+        self.uncut_frames = min(maximum.frames, self._window or self._slice_rows) if spec.streamable else self.longest
+        """A whole utterance of up to this many is one segment."""
         gap, segments = executor.gap or 0, maximum.batch if executor.gap is None else sys.maxsize
         capacity = Capacity(gap, segments, maximum.batch * (maximum.frames + gap), self._slice_rows + gap)
         self.scheduler = Scheduler(executor, capacity)
@@ -98,78 +129,127 @@ class Planner:
         return HOST
 
     def context_for(self, context: Context, denoise: float) -> Context:
-        return context.widened(self._denoiser_reach) if denoise else context
+        """The context with that of the denoiser, if it is on."""
+        if not denoise:
+            return context
+        if self.denoiser_reach is None:
+            raise InputError(f"denoise is {denoise}, and only a voice that takes a mel has a denoiser. Leave it at 0.")
+        return context.widened(self.denoiser_reach)
 
-    def plan(self, jobs: Sequence[Job], context: Context, arrays: Arrays, slack: float) -> tuple[Work, list[Job]]:
-        """The work, and the job of each of its segments. How a job is cut never depends on the load."""
-        parts = [(self._segment(job, window, arrays), job) for job in jobs for window in self._windows(job, context)]
+    def check_length(self, frames: int, subject: str) -> None:
+        """Raises unless the model and its engine can take a whole utterance of this length."""
+        if frames < self.shortest:
+            raise InputError(f"{subject} has {frames} frames, and this model needs at least {self.shortest}.")
+        if frames > self.longest:
+            raise InputError(
+                f"{subject} has {frames:,} frames, and the engine takes {self.longest:,}. It cannot be split, since "
+                "every sample of this model depends on the whole utterance. Send a sentence at a time, or build with "
+                "more frames in --max-shape."
+            )
+
+    def plan(self, jobs: Sequence[Job], slack: float | None = None) -> Plan:
+        """`slack` is a stream's, and None for a whole call. How a job is cut never depends on the load."""
+        parts = [(window, job) for job in jobs for window in self._windows(job)]
         if len(parts) > 1:
-            parts.sort(key=lambda part: -part[0].frames)
-        work = Work([segment for segment, _ in parts], slack)
+            parts.sort(key=lambda part: part[0].start - part[0].stop)
+        segments = [segment for window, job in parts for segment in self._segments(job, window)]
+        work = Work(segments) if slack is None else Work(segments, slack, whole=False)
         # An engine that takes a dense batch may round differently in a batch of another size.
-        if self._executor.gap is None and work.is_whole:
-            work.stops = groups([each.frames for each in work.segments], self._maximum.batch, self._slice_rows)
-        return work, [job for _, job in parts]
+        if self._executor.gap is None and work.whole:
+            work.stops = groups([each.frames for each in segments], self._maximum.batch, self._slice_rows)
+        return Plan(work, [job for _, job in parts])
 
-    def check(self, work: Work, owners: Sequence[Job], doubt: str | None = None) -> None:
-        """Raises if any audio of work that has ended cannot be right, and records each mel's range.
+    def failures(self, outcomes: Sequence[Outcome]) -> list[int]:
+        """The indices of the outcomes whose audio cannot be right."""
+        # An engine may turn input that is beyond its precision into audio that is finite, and wrong.
+        limit = self.limit
+        return [
+            index
+            for index, (low, high, finite) in enumerate(outcomes)
+            if not (finite and -limit <= low <= high <= limit)
+        ]
 
-        `doubt` is one that the caller has of the mels already, which an overflow is then put down to.
-        """
-        for outcome, job in zip(work.outcomes, owners, strict=False):  # Work that overflows ends early.
-            self.check_outcome(job, outcome, len(job.inputs) > 1, doubt)
-        work.segments = []  # PyCUDA frees an array only in a thread that has its context.
+    def explain(self, job: Job, index: int, subject: str, input_warning: str | None = None) -> TrtwaveError:
+        """The error for an utterance that failed. `input_warning` is reported as the cause if its audio overflowed."""
+        inputs = {name: self._own(job, index, name) for name in job.inputs}
+        given = {each.name: inputs[each.name] for each in self.spec.given}
+        if error := invalid_values(self.reader, given, subject):
+            return error
+        if warning := input_warning or self.doubt(job, index, subject):
+            return InputError(f"{warning} It made {self._precision} overflow, so no audio was made.")
+        return overflow_error(subject, self._precision, bool(self.spec.noise), len(inputs) > len(given))
 
-    def check_outcome(self, job: Job, outcome: Outcome, own_noise: bool, doubt: str | None = None) -> None:
-        """`check`, for one segment."""
-        low, high, audio_finite = outcome
-        if not (-math.inf < low and high < math.inf):
-            raise non_finite_mel(job.subject)
-        job.low, job.high = min(job.low, low), max(job.high, high)
-        # An engine may turn a mel that is beyond its precision into audio that is finite, and wrong.
-        if not audio_finite or high > self._maximum_value or low < -self._maximum_value:
-            raise overflow_error(job.subject, self._precision, doubt or self.doubt(job), bool(self.noise), own_noise)
-
-    def doubt(self, job: Job) -> str | None:
-        """A sentence on a mel that has run and seems not to be what the voice expects, or None."""
+    def doubt(self, job: Job, index: int, subject: str) -> str | None:
+        """A sentence on a log-mel that has run and seems not to follow the voice's convention, or None."""
         if not self.spec.takes_log_mel:
             return None
-        mel = job.inputs[MEL] if job.row is None else job.inputs[MEL][job.row]
-        mel = mel if job.frames == mel.shape[1] else mel[:, : job.frames]
-        return mel_doubt(mel, job.low, job.high, job.subject)
+        low, high, _ = job.outcomes[index]
+        return mel_doubt(self._own(job, index, self.reader.lead.name), low, high, subject, self.settings)
 
-    def _windows(self, job: Job, context: Context) -> Sequence[Window]:
+    def _own(self, job: Job, index: int, name: str) -> Array:
+        """One input of one utterance, without its padding."""
+        return job.inputs[name][job.row + index, :, : self.reader.inputs[name].length(job.frames)]
+
+    def _windows(self, job: Job) -> Sequence[Window]:
         if job.stop - job.start == job.frames <= self.uncut_frames:
             return (Window(0, 0, job.frames, job.frames),)
-        context, period = self.context_for(context, job.options.denoise), self.spec.period
-        overlap, size = context.left + context.right + period, self._window
+        context, period, size = job.context, self.period, self._window
+        overlap = context.left + context.right + period
         if size:
             longest = size * math.ceil(_FRAMES_PER_CONTEXT_IN_WINDOW * overlap / size)
         else:
             longest = max(self._slice_rows, _SLICE_ROWS * math.ceil(_FRAMES_PER_CONTEXT * overlap / _SLICE_ROWS))
         longest = min(longest, self._maximum.frames)
-        cut = list(windows(job.start, job.stop, job.frames, context, longest, period))
+        cut = list(windows(job.start, job.stop, job.frames, context, longest, period, self.shortest))
         if size and len(cut) > 1:  # The last takes more context, to be as long as the others.
-            cut[-1] = cut[-1]._replace(start=self.spec.aligned(cut[-1].stop - longest + period - 1))
+            cut[-1] = cut[-1]._replace(start=(cut[-1].stop - longest + period - 1) // period * period)
         return cut
 
-    def _segment(self, job: Job, window: Window, arrays: Arrays) -> Segment:
+    def _segments(self, job: Job, window: Window) -> Sequence[Any]:
+        first, count = self._segment(job, 0, window), len(job.options)
+        if count >= _STACK_SEGMENTS and (described := self._executor.prepare_stack(self._stack(job, first, window))):
+            return described
+        segments = [first, *(self._segment(job, index, window) for index in range(1, count))]
+        for segment in segments:
+            self._executor.prepare(segment)
+        return segments
+
+    def _segment(self, job: Job, index: int, window: Window) -> Segment:
         start, keep_start, keep_stop, stop = window
-        hop, row, (sigma, seed, denoise) = self.spec.hop, job.row, job.options
-        inputs = {MEL: _columns(job.inputs[MEL], row, start, stop, arrays)}
-        if len(job.inputs) > 1:
-            for each in self.noise:
-                inputs[each.name] = _columns(job.inputs[each.name], row, each.length(start), each.length(stop), arrays)
-        out = _columns(job.out, row, (keep_start - job.start) * hop, (keep_stop - job.start) * hop, arrays)
-        segment = Segment(inputs, out, stop - start, keep_start - start, seed, sigma, job.position + start, denoise)
-        self._executor.prepare(segment)
-        return segment
+        hop, row, (sigma, seed, denoise), inputs = self.spec.hop, job.row + index, job.options[index], {}
+        for name, array in job.inputs.items():
+            each = self.reader.inputs[name]
+            inputs[name] = _columns(array, row, each.length(start) if each.rate else 0, each.length(stop))
+        first, last = (keep_start - job.start) * hop, (keep_stop - job.start) * hop
+        last += job.overhang if keep_stop == job.frames else 0
+        out = (
+            _columns(job.out[index], None, first, last)
+            if type(job.out) is list
+            else _columns(job.out, row, first, last)
+        )
+        return Segment(
+            inputs, out, stop - start, keep_start - start, seed, sigma, job.positions[index] + start, denoise
+        )
+
+    def _stack(self, job: Job, first: Segment, window: Window) -> Stack:
+        steps = {name: 4 * array.shape[1] * array.shape[2] for name, array in job.inputs.items()}
+        offset = 4 * (window.keep_start - job.start) * self.spec.hop
+        outs: Sequence[int]
+        if isinstance(job.out, list):
+            pointer = arrays_of(job.out[0]).pointer
+            outs = [pointer(out) + offset for out in job.out]
+        else:
+            step = 4 * job.out.shape[1]
+            address = arrays_of(job.out).pointer(job.out) + job.row * step + offset
+            outs = range(address, address + len(job.options) * step, step)
+        positions = [each + window.start for each in job.positions] if window.start else job.positions
+        return Stack(first, steps, outs, job.options, positions, job)
 
 
-def _columns(array: Array, row: int | None, start: int, stop: int, arrays: Arrays) -> Buffer:
+def _columns(array: Array, row: int | None, start: int, stop: int) -> Buffer:
     """A stretch of one utterance. On a GPU its address is worked out here, which is quicker than making a view."""
     index = (..., slice(start, stop)) if row is None else (row, ..., slice(start, stop))
-    if arrays is HOST:
+    if (arrays := arrays_of(array)) is HOST:
         view: Buffer = array[index]
         return view
     *outer, stride = array.shape if row is None else tuple(array.shape)[1:]
@@ -177,5 +257,7 @@ def _columns(array: Array, row: int | None, start: int, stop: int, arrays: Array
     return ArrayBuffer(arrays.pointer(array) + 4 * first, (*outer, stop - start), stride, array, index)
 
 
-def subject_of(index: int, count: int) -> str:
-    return "The mel" if count == 1 else f"Mel {index}"
+def _merged(first: Outcome, second: Outcome) -> Outcome:
+    """The outcome of two windows of one utterance."""
+    high = max(first.high, second.high) if first.low <= first.high and second.low <= second.high else math.inf
+    return Outcome(min(first.low, second.low), high, first.audio_finite and second.audio_finite)

@@ -1,52 +1,58 @@
 """Continuous batching: the one way to an engine, for every thread, task and stream.
 
-A caller who finds the engine idle runs it in their own thread, and so waits for nobody. Any other joins the backlog,
-which the dispatcher thread runs a batch at a time. All that can be done elsewhere is done while the engine runs:
-callers prepare their segments and check their audio themselves, and a second thread wakes them.
+A caller who finds the device idle runs the engine in their own thread, and so waits for nobody. Any other joins the
+backlog, which the device's dispatcher runs a batch at a time. Callers prepare their segments and check their audio
+themselves, while the engine runs.
+
+Ctrl-C raises at the start of any Python function. So a lock is released only by `with`, or by the first statement of a
+`finally`, and no caller ever has to hand the engine on.
 """
 
 import asyncio
 import atexit
 import ctypes
+import inspect
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, TypeVar
 
 from trtwave.backends.executor import Executor
 from trtwave.core.arrays import Arrays
 from trtwave.errors import BusyError, EngineError, InputError
 from trtwave.models.segment import Outcome, Segment
 from trtwave.runtime.backlog import Backlog, Capacity, Share, Work
-from trtwave.runtime.threads import Helper, wake_task
+from trtwave.runtime.dispatcher import Dispatcher, dispatcher_for, forget_dispatchers, wake
+from trtwave.runtime.threads import call_in_loop, resolve
 
 MAXIMUM_WAITING = 2048
 """Calls and streams that may wait for one engine."""
 
-_CLOSED = "The vocoder is closed. Load the bundle again."
 _FORK_REMEDY = "Load the bundle after the fork, or start processes with multiprocessing's 'spawn' method."
+
+T = TypeVar("T")
 
 
 class Scheduler:
     """Owns an executor, and frees it when it is closed or dropped."""
 
     def __init__(self, executor: Executor, capacity: Capacity) -> None:
-        self.executor, self.backlog = executor, Backlog(capacity)
-        self._closed = False
+        self.executor, self.backlog, self._dispatcher = executor, Backlog(capacity), dispatcher_for(executor.device)
+        self._closed = self._exiting = False
         self._lost: str | None = None
         """Why the engine cannot be used in this process, which is a fork."""
-        self._holder: object = None
-        """What a caller runs in their own thread, or the dispatcher, or None while it is idle."""
-        self._make_threads()
-        self._free = weakref.finalize(self, _free, executor, self._dispatcher, self._waker)
+        self._running = threading.Lock()
+        """Held while the engine runs, or is freed."""
+        self._free = weakref.finalize(self, executor.close)
         self._free.atexit = False
         _SCHEDULERS.add(self)
 
     def admit(self) -> None:
         """Raises if no more work can be taken. It comes before the caller changes anything, or allocates."""
         self._check_open()
-        if len(self.backlog) >= MAXIMUM_WAITING:
+        if self.backlog.callers >= MAXIMUM_WAITING:
             raise BusyError(
                 f"The vocoder is overloaded: {MAXIMUM_WAITING:,} calls and streams are waiting. Try again later, "
                 "or spread the callers over more GPUs."
@@ -55,10 +61,12 @@ class Scheduler:
     def run(self, work: Work, arrays: Arrays, stream: int | None) -> None:
         """Returns when the work has ended. Its buffers are of `arrays`, and are ready on `stream`."""
         # Nobody else should wait for what is on this caller's stream.
-        if ready := arrays.gpu is None or self.backlog.shared:
+        if ready := arrays.gpu is None or self._dispatcher.contended:
             arrays.wait(stream)
             stream = None
-        if not (work.ended or self._run_alone(work, stream)):
+        if not work.ended:
+            self._if_idle(self._run_alone, work, stream)
+        if not work.ended:
             if not ready:
                 arrays.wait(stream)
             ended = threading.Lock()
@@ -75,110 +83,94 @@ class Scheduler:
 
     def run_if_idle(self, segment: Segment, stream: int | None) -> Outcome | None:
         """Runs one segment at once in this thread, or returns None if that cannot be done or would hold up others."""
-        try:
-            with self._lock:
-                if self._holder or self._closed or self._lost or (stream is not None and self.backlog.shared):
-                    return None
-                self._holder = segment
-            return self.executor.run((segment,), stream)[0]
-        finally:
-            if self._holder is segment:
-                with self._lock:
-                    self._pass_on()
+        if stream is not None and self._dispatcher.contended:
+            return None
+        outcomes = self._if_idle(self._run_engine, (segment,), stream)
+        return outcomes[0] if outcomes else None
+
+    def start(self, work: Work, arrays: Arrays, stream: int | None, then: Callable[[], object]) -> None:
+        """`run`, for an event loop, which calls `then` when the work has ended. Any failure is the work's `error`."""
+        loop = asyncio.get_running_loop()
+        work.wake = partial(call_in_loop, loop, then)
+
+        def submit(wait: bool) -> None:
+            try:
+                if wait:
+                    arrays.wait(stream)
+                self._submit(work)
+            except (Exception, SystemExit) as error:
+                work.error = error
+                wake([work])
+
+        if arrays.is_idle(stream):
+            submit(wait=False)
+        else:
+            loop.run_in_executor(None, submit, True)
 
     async def arun(self, work: Work, arrays: Arrays, stream: int | None) -> None:
         """`run`, which never blocks the event loop."""
-        if arrays.gpu is not None:
-            await asyncio.to_thread(arrays.wait, stream)
-        ended = asyncio.get_running_loop().create_future()
-        work.wake = partial(wake_task, ended)
-        try:
-            self._submit(work)
-            await ended
-        except BaseException as error:
-            self.cancel(work, error)
-            raise
+        if not work.ended:
+            ended = asyncio.get_running_loop().create_future()
+            try:
+                self.start(work, arrays, stream, partial(resolve, ended))
+                await ended
+            except BaseException as error:
+                self.cancel(work, error)
+                raise
         if work.error:
             raise work.error
 
     def cancel(self, work: Work, error: BaseException) -> None:
         """Ends the work with this error: now, or after the batch in which it is running."""
-        with self._lock:
-            work.error = work.error or error
-            waited = self.backlog.remove(work)
-        if waited:
-            _wake([work])
+        work.error = work.error or error
+        _outside_the_scheduler(self._withdraw, work)
 
     def close(self) -> None:
         """Fails the work that waits, lets the running batch end, and frees the engine."""
-        self._halt()
-        self._free()
+        self._closed = True
+        _outside_the_scheduler(self._shut)
 
-    def _run_alone(self, work: Work, stream: int | None) -> bool:
-        """Runs the work in this thread for as long as nobody else wants the engine. Returns whether it has ended."""
+    def _if_idle(self, function: Callable[..., T], *arguments: Any) -> T | None:
+        """Calls the function with the device's turn, unless another thread has the turn or is queued for it."""
+        dispatcher = self._dispatcher
         try:
-            with self._lock:
-                if self._holder is not None:
-                    return False
-                self._check_open()
-                self._holder = work
-            while not (work.ended or self.backlog or self._closed):
-                self._execute(self.backlog.batch_of(work), stream)
-            return work.ended
+            return function(*arguments) if not dispatcher.active and dispatcher.turn.acquire(False) else None
         finally:
-            if self._holder is work:
-                with self._lock:
-                    self._pass_on()
+            try:  # noqa: SIM105 - An interrupt could strike within `suppress`, before the release.
+                dispatcher.turn.release()
+            except RuntimeError:  # This thread did not get it.
+                pass
+
+    def _run_alone(self, work: Work, stream: int | None) -> None:
+        """Runs the work for as long as nobody else wants the device."""
+        while not (work.ended or self._dispatcher.active):
+            self._execute(self.backlog.batch_of(work, self._dispatcher.contended), stream)
 
     def _submit(self, work: Work) -> None:
-        with self._lock:
+        dispatcher = self._dispatcher
+        with dispatcher.lock:
             self._check_open()
             if work.error:
                 raise work.error
-            self._dispatcher.start()
-            self._waker.start()
-            self.backlog.add(work)
-            if self._holder is None:
-                self._pass_on()
-            else:
-                self.backlog.note_meeting()
+            dispatcher.add(self.backlog, self._execute_queued, work)
 
-    def _pass_on(self) -> None:
-        """Gives the engine to the dispatcher, or leaves it idle. The lock is held."""
-        if self.backlog:
-            self._holder = self._dispatcher
-            self._dispatcher.submit(self._dispatch)
-            return
-        self._holder = None
-        if self._closed:
-            self._idle.notify_all()
+    def _withdraw(self, work: Work) -> None:
+        with self._dispatcher.lock:
+            waited = self.backlog.remove(work)
+        if waited:
+            wake([work])
 
-    def _dispatch(self) -> None:
-        batch: list[Share] = []
-        while True:
-            with self._lock:
-                for work, _ in batch:
-                    if not work.ended and self._closed:
-                        work.error = InputError(_CLOSED)
-                    elif not work.ended:
-                        self.backlog.add(work)
-                ended = [work for work, _ in batch if work.ended]
-                if not (batch := self.backlog.take_batch()):
-                    self._pass_on()
-                    break
-            if ended:
-                self._waker.submit(partial(_wake, ended))
-            try:
-                self._execute(batch, None)
-            except BaseException as error:  # Whatever it is, these callers would otherwise wait for ever.
-                for work, _ in batch:
-                    work.error = error
-        _wake(ended)
+    def _execute_queued(self, batch: Sequence[Share]) -> None:
+        try:
+            self._execute(batch, None)
+        except BaseException as error:  # Whatever it is, these callers would otherwise wait for ever.
+            for work, _ in batch:
+                work.error = error
 
     def _execute(self, batch: Sequence[Share], stream: int | None) -> None:
         segments = batch[0].segments if len(batch) == 1 else [each for share in batch for each in share.segments]
         try:
-            outcomes = self.executor.run(segments, stream)
+            outcomes = self._run_engine(segments, stream)
         except Exception as error:
             if len(batch) == 1:
                 batch[0].work.error = error
@@ -190,73 +182,88 @@ class Scheduler:
         for work, own in batch:
             found = outcomes[start : (start := start + len(own))]
             work.outcomes += found
-            if len(work.outcomes) < len(work.segments) and not all(each.audio_finite for each in found):
+            if work.whole and not work.ended and not all(each.audio_finite for each in found):
                 del work.segments[len(work.outcomes) :]  # Its caller will raise, so the rest need not run.
+
+    def _run_engine(self, segments: Sequence[Segment], stream: int | None) -> list[Outcome]:
+        with self._running:
+            self._check_open()
+            return self.executor.run(segments, stream)
 
     def _check_open(self) -> None:
         if self._closed:
-            raise InputError(_CLOSED)
+            raise _closed_error()
         if self._lost:
             raise EngineError(f"This process is a fork, and cannot use its parent's vocoder: {self._lost}")
+        if self._exiting and threading.current_thread() is not threading.main_thread():
+            raise SystemExit  # Only daemon threads are left, and this ends one in silence.
 
-    def _halt(self) -> None:
-        with self._lock:
-            self._closed = True
+    def _fail_waiting(self, error: Callable[[], BaseException]) -> None:
+        with self._dispatcher.lock:
             for work in (waiting := self.backlog.clear()):
-                work.error = InputError(_CLOSED)
-        _wake(waiting)
-        with self._lock:
-            self._idle.wait_for(lambda: self._holder is None)
+                work.error = error()
+        wake(waiting)
 
-    def _make_threads(self) -> None:
-        self._lock = threading.Lock()
-        self._idle = threading.Condition(self._lock)
-        self._dispatcher, self._waker = Helper("trtwave dispatcher"), Helper("trtwave waker")
+    def _shut(self) -> None:
+        self._fail_waiting(_closed_error)
+        with self._running:
+            self._free()
+        self._dispatcher = Dispatcher()  # The device's threads end with its last open vocoder.
+
+    def _before_exit(self) -> None:
+        """A thread that is inside an engine's library when the interpreter ends aborts the process."""
+        self._exiting = True
+        self._fail_waiting(SystemExit)
+        with self._running:
+            pass
 
     def _after_fork(self) -> None:
         """The child has none of the parent's other threads, and any lock of theirs would stay held."""
         if self.executor.device is not None:
             self._lost = f"CUDA does not survive a fork. {_FORK_REMEDY}"
-        elif self._holder is not None:
+        elif self._running.locked():
             self._lost = f"another thread was in a call, which left the engine half-way. {_FORK_REMEDY}"
-        self._holder = None
         self.backlog.clear()
-        self._make_threads()
+        self._running, self._dispatcher = threading.Lock(), Dispatcher()
         # Freeing the engine would wait for its library's threads too, so it is kept until the process ends.
         if self._free.detach():
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.executor))
-        self._free = weakref.finalize(self, _free, None, self._dispatcher, self._waker)
-        self._free.atexit = False
 
 
-def _free(executor: Executor | None, *helpers: Helper) -> None:
-    for helper in helpers:
-        helper.stop()
-    if executor:
-        executor.close()
+def _closed_error() -> InputError:
+    return InputError("The vocoder is closed. Load the bundle again.")
 
 
-def _wake(ended: Sequence[Work]) -> None:
-    for work in ended:
-        wake, work.wake = work.wake, None
-        if wake:
-            wake()
+_LOCKING = {
+    each.__code__ for each in (Scheduler._run_engine, Scheduler._submit, Scheduler._withdraw, Scheduler._fail_waiting)
+} | {Scheduler._shut.__code__, Scheduler._before_exit.__code__, Dispatcher._dispatch.__code__}
+"""The functions that hold a lock which closing and cancelling need."""
+
+
+def _outside_the_scheduler(function: Callable[..., None], *arguments: Any) -> None:
+    """Calls the function, in a new thread if a signal handler or a finaliser has interrupted a lock's holder."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code not in _LOCKING:
+        frame = frame.f_back
+    if frame:
+        threading.Thread(target=function, args=arguments, name="trtwave closer", daemon=False).start()
+    else:
+        function(*arguments)
 
 
 _SCHEDULERS: "weakref.WeakSet[Scheduler]" = weakref.WeakSet()
 
 
 def _after_fork() -> None:
+    forget_dispatchers()
     for scheduler in list(_SCHEDULERS):
         scheduler._after_fork()
 
 
 @atexit.register
 def _before_exit() -> None:
-    """A thread that is inside an engine's library when the interpreter ends can abort the process."""
     for scheduler in list(_SCHEDULERS):
-        if scheduler._holder is scheduler._dispatcher:
-            scheduler._halt()
+        scheduler._before_exit()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,26 +1,28 @@
-"""Live streams as iterators: pieces of mel in, and pieces of audio out."""
+"""Live streams as iterators: pieces of input in, and pieces of audio out."""
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any
 
 from trtwave.audio.conventions import warn
 from trtwave.core.arrays import Array
 from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.runtime.inputs import InputReader
 from trtwave.runtime.live import LiveStream
 
 _READ_AHEAD = 8
 """The pieces that `astream` takes from its source before their audio has been asked for."""
 
 
-def read_pieces(value: Any, *, may_be_async: bool = False) -> Any:
+def read_pieces(reader: InputReader, value: Any, *, may_be_async: bool = False) -> Any:
     """The argument of `stream` or `astream`, as an iterable of pieces."""
     if may_be_async and isinstance(value, AsyncIterable):
         return value
-    if getattr(value, "ndim", None) == 2:
+    axes = len(reader.lead.layout)
+    if isinstance(value, Mapping) or getattr(value, "ndim", None) == axes:
         return [value]
-    if getattr(value, "ndim", None) == 3 and value.shape[0] > 1:
+    if getattr(value, "ndim", None) == axes + 1 and value.shape[0] > 1:
         warn(
             f"mel_pieces is one array of shape {list(value.shape)}, so its {value.shape[0]} rows are joined as the "
             "pieces of one utterance. To stream them as a batch, pass `[mel]`.",
@@ -58,7 +60,7 @@ async def astream_audio(
             async for piece in pieces if isinstance(pieces, AsyncIterable) else _each(pieces):
                 unread.append(push := asyncio.create_task(live.apush(piece)))
                 pushes.put_nowait(push)
-                await asyncio.sleep(0)  # The push copies the piece, before the source can overwrite it.
+                await asyncio.sleep(0)  # A piece that is refused ends the reading.
                 if push.done() and push.exception():
                     return
                 await room.acquire()

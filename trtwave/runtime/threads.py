@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import Any
 
 _Functions = SimpleQueue[Callable[[], None] | None]
 
@@ -38,12 +39,20 @@ def _serve(functions: _Functions) -> None:
         del function
 
 
-def wake_task(ended: "asyncio.Future[None]") -> None:
-    """Resolves a future from any thread."""
+def call_in_loop(loop: asyncio.AbstractEventLoop, function: Callable[[], object]) -> None:
+    """Has an event loop call the function. Any thread may ask."""
+    with suppress(RuntimeError):  # The loop has closed.
+        loop.call_soon_threadsafe(function)
 
-    def resolve() -> None:
-        if not ended.done():
-            ended.set_result(None)
 
-    with suppress(RuntimeError):  # Its loop has closed.
-        ended.get_loop().call_soon_threadsafe(resolve)
+def resolve(future: "asyncio.Future[Any]", result: object = None) -> None:
+    if not future.done():
+        future.set_result(result)
+
+
+async def in_thread(function: Callable[[], None]) -> None:
+    """`asyncio.to_thread`, or a plain call once the main thread has returned, when its pool takes no more work."""
+    if threading.main_thread().is_alive():
+        await asyncio.to_thread(function)
+    else:
+        function()

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +23,7 @@ from trtwave.core.packages import import_onnxruntime
 from trtwave.models.registry import golden_of
 from trtwave.models.workload import segments_of
 from trtwave.runtime.checks import NonFiniteAudioError
+from trtwave.runtime.inputs import EngineForm
 from trtwave.runtime.vocoder import Vocoder
 
 _LONG_LAUNCH = 2048
@@ -89,7 +90,7 @@ class Loaded:
 
 def attempt(vocoder: Vocoder, case: Case, min_snr: float) -> Score:
     with suppress(NonFiniteAudioError):
-        found = score(case, vocoder(**case.inputs), min_snr)
+        found = score(case, vocoder(EngineForm(case.inputs)), min_snr)
         if found.failure != NOT_FINITE:
             return found
     cause = ", the sign of an fp16 overflow; build with --precision fp32" if vocoder.precision == "fp16" else ""
@@ -109,4 +110,4 @@ def _attempt_tactic(executor: Tactical, tactic: int, cases: list[Case], min_snr:
 def _repeated(case: Case, times: int) -> Case:
     """A long launch whose right audio is known without PyTorch."""
     inputs = {name: np.concatenate([array] * times) for name, array in case.inputs.items()}
-    return Case(case.name, inputs, np.concatenate([case.audio] * times))
+    return replace(case, inputs=inputs, audio=np.concatenate([case.audio] * times))

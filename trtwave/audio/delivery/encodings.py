@@ -16,8 +16,10 @@ def encode(audio: NDArray[np.float32], encoding: Encoding) -> NDArray[Any]:
     """G.711 is uint8. In the integer encodings, a sample beyond [-1, 1] is held at full scale."""
     if encoding == "float32":
         return audio
-    pcm: NDArray[np.int16] = np.rint(audio.clip(-1, (FULL_SCALE - 1) / FULL_SCALE) * FULL_SCALE).astype(np.int16)
-    return pcm if encoding == "int16" else _g711(encoding)[pcm.view(np.uint16)]
+    scaled = audio.clip(-1, (FULL_SCALE - 1) / FULL_SCALE)
+    scaled *= FULL_SCALE
+    pcm: NDArray[np.int16] = np.rint(scaled, out=scaled).astype(np.int16)
+    return pcm if encoding == "int16" else _g711(encoding).take(pcm.view(np.uint16))
 
 
 @cache

@@ -13,9 +13,14 @@ _MINIMUM_RATE = 1000
 
 
 class Format(NamedTuple):
-    voice_rate: int
-    sample_rate: int
+    voice_rate: int | None
+    """None for a voice that records none, which cannot be resampled."""
+    sample_rate: int | None
     encoding: Encoding
+
+    @property
+    def resamples(self) -> bool:
+        return self.sample_rate != self.voice_rate
 
     @property
     def is_native(self) -> bool:
@@ -23,7 +28,7 @@ class Format(NamedTuple):
         return self.sample_rate == self.voice_rate and self.encoding == "float32"
 
 
-def read_format(voice_rate: int, sample_rate: Any, encoding: Any) -> Format:
+def read_format(voice_rate: int | None, sample_rate: Any, encoding: Any) -> Format:
     """Checks a caller's choices. A `sample_rate` of None is the voice's own."""
     if not isinstance(encoding, str) or encoding not in ENCODINGS:
         raise InputError(f"encoding is {encoding!r}, and one of {', '.join(map(repr, ENCODINGS))} is expected.")
@@ -34,5 +39,9 @@ def read_format(voice_rate: int, sample_rate: Any, encoding: Any) -> Format:
         raise InputError(
             f"sample_rate is {sample_rate!r}, and a whole number of Hz from {_MINIMUM_RATE:,} to "
             f"{limits.SAMPLE_RATE:,} is expected."
+        )
+    if voice_rate is None:
+        raise InputError(
+            "sample_rate is given, and this voice records no rate to resample from. Build it with --sampling-rate."
         )
     return Format(voice_rate, int(sample_rate), encoding)

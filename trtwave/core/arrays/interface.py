@@ -41,6 +41,17 @@ class Arrays:
             with primary_context(self.gpu).current():
                 driver.call("cuStreamSynchronize", stream or 0)
 
+    def is_idle(self, stream: int | None) -> bool:
+        """Whether `wait` would return at once."""
+        if self.gpu is None:
+            return True
+        try:
+            with primary_context(self.gpu).current():
+                driver.call("cuStreamQuery", stream or 0)
+        except driver.DriverError:  # Mostly CUDA_ERROR_NOT_READY. `wait` raises any other.
+            return False
+        return True
+
     def adopt(self, array: Array, owner: "Arrays | None" = None) -> Array:
         """An array of any library, `owner`, as a contiguous float32 one of these. It is copied only if it must be."""
         owner = owner or arrays_of(array)
@@ -50,6 +61,10 @@ class Arrays:
 
     def float32(self, array: Array) -> Array:
         return self.xp.ascontiguousarray(array, dtype=np.float32)
+
+    def copy(self, array: Array) -> Array:
+        """`float32`, in memory of its own."""
+        return self.xp.array(array, dtype=np.float32, order="C")
 
     def float64(self, array: Array) -> Array:
         return array.astype(np.float64)
@@ -69,9 +84,15 @@ class Arrays:
     def arange(self, start: int, stop: int) -> Array:
         return self.xp.arange(start, stop, dtype=np.int64)
 
-    def join(self, arrays: Sequence[Array]) -> Array:
-        """A contiguous copy of `arrays`, end to end along their last axis."""
-        return self.float32(self.xp.concatenate(arrays, -1))
+    def join(self, arrays: Sequence[Array], axis: int = -1) -> Array:
+        """A contiguous float32 copy of `arrays`, end to end along an axis."""
+        return self.float32(self.concatenate(arrays, axis))
+
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
+        return self.xp.concatenate(arrays, axis)
+
+    def reshaped(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return array.reshape(shape)
 
     def transposed(self, array: Array) -> Array:
         """A view with the last two axes exchanged."""
@@ -85,6 +106,9 @@ class Arrays:
 
     def is_float(self, array: Array) -> bool:
         return bool(array.dtype.kind == "f")
+
+    def is_integer(self, array: Array) -> bool:
+        return array.dtype.kind in "iu"
 
     def pointer(self, array: Array) -> int:
         return int(array.ctypes.data)

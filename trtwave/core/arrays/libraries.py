@@ -43,6 +43,13 @@ class _Torch(Arrays):
     def float32(self, array: Array) -> Array:
         return array if self.is_plain(array) else array.detach().float().contiguous()
 
+    def copy(self, array: Array) -> Array:
+        array = array.detach() if array.requires_grad else array
+        return array.to(dtype=self.xp.float32, copy=True, memory_format=self.xp.contiguous_format)
+
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
+        return self.xp.cat(arrays, axis)
+
     def is_plain(self, array: Array) -> bool:
         return bool(array.dtype is self.xp.float32 and not array.requires_grad and array.is_contiguous())
 
@@ -66,6 +73,9 @@ class _Torch(Arrays):
 
     def is_float(self, array: Array) -> bool:
         return bool(array.dtype.is_floating_point)
+
+    def is_integer(self, array: Array) -> bool:
+        return not (array.dtype.is_floating_point or array.dtype.is_complex or array.dtype is self.xp.bool)
 
     def pointer(self, array: Array) -> int:
         return int(array.data_ptr())
@@ -141,9 +151,12 @@ class _PyCuda(Arrays):
         self._driver.Context.synchronize()
         return np.asarray(array.get())
 
-    def join(self, arrays: Sequence[Array]) -> Array:
+    def copy(self, array: Array) -> Array:
+        return self.join([self.float32(array)])
+
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         self._driver.Context.synchronize()
-        joined = self.xp.concatenate(arrays, arrays[0].ndim - 1)
+        joined = self.xp.concatenate(arrays, axis % arrays[0].ndim)
         self._driver.Context.synchronize()
         return joined
 

@@ -47,14 +47,23 @@ class _ArrayApi(Arrays):
     def empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, dtype=self.xp.float32, device=self._device)
 
-    def join(self, arrays: Sequence[Array]) -> Array:
-        return self.float32(self.xp.concat(list(arrays), axis=-1))
+    def copy(self, array: Array) -> Array:
+        return self.join([array])
+
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
+        return self.xp.concat(list(arrays), axis=axis)
+
+    def reshaped(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return self.xp.reshape(array, shape)
 
     def transposed(self, array: Array) -> Array:
         return self.xp.matrix_transpose(array)
 
     def is_float(self, array: Array) -> bool:
         return bool(self.xp.isdtype(array.dtype, "real floating"))
+
+    def is_integer(self, array: Array) -> bool:
+        return bool(self.xp.isdtype(array.dtype, "integral"))
 
     def pointer(self, array: Array) -> int:
         return dlpack.layout(array).pointer

@@ -1,0 +1,209 @@
+"""Many streams in one step: `push_many`, and the `apush` calls of one iteration of an event loop."""
+
+import asyncio
+import random
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import soxr
+import torch
+
+from tests.runtime import toy
+from tests.runtime.support import Echo, echoed, vocoder_on
+from trtwave.audio.delivery import parallel
+from trtwave.audio.delivery.encodings import encode
+from trtwave.errors import EngineError, InputError
+from trtwave.runtime.checks import NonFiniteAudioError
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+class Fussy(Echo):
+    """It overflows on a mel that holds a 1.5, and fails on one that holds a 1.75."""
+
+    def run(self, segments, stream=None):
+        if any((segment.inputs["mel"] == 1.75).any() for segment in segments):
+            raise EngineError("Out of memory.")
+        found = zip(super().run(segments, stream), segments, strict=True)
+        return [each._replace(audio_finite=not (segment.inputs["mel"] == 1.5).any()) for each, segment in found]
+
+
+@pytest.fixture
+def engine():
+    return Fussy(gap=4)
+
+
+@pytest.fixture
+def echo(engine):
+    return vocoder_on(engine)
+
+
+@pytest.fixture
+def mels(speech):
+    """Eight mels of 60 frames, whose echoes lie within [-1, 1]."""
+    mels = np.stack([speech[:, 30 * index : 30 * index + 60] for index in range(8)])
+    mels[:, 0] = np.random.default_rng(0).uniform(-0.5, 0.5, (8, 60))
+    return mels
+
+
+def push_many(vocoder, is_async, *arguments):
+    return asyncio.run(vocoder.apush_many(*arguments)) if is_async else vocoder.push_many(*arguments)
+
+
+def joined(steps):
+    return np.stack([np.concatenate(own, -1) for own in zip(*steps, strict=True)])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_streams_that_join_pause_and_finish_at_any_step_each_get_their_own_audio(seed):
+    rng, vocoder, alive, ended = random.Random(seed), toy.toy_vocoder(), [], []
+    batched = seed % 4 == 3
+    while len(ended) < 20:
+        for _ in range(rng.choice([0, 0, 1, 6])):
+            own = len(alive) + 100 * len(ended)
+            inputs = toy.utterance(rng.randint(4, 40), own)
+            alive.append({"live": vocoder.open_stream(seed=own), "seed": own, "inputs": inputs, "at": 0, "audios": []})
+        if rng.random() < 0.2:
+            rng.shuffle(alive)
+        usual, pieces = rng.choice([1, 3, 8]), []
+        for each in alive:
+            size = rng.choice([usual] * 9 + [None, 2])
+            piece = size and toy.piece(each["inputs"], each["at"], each["at"] + size, seed % 3 == 0 or None)
+            pieces.append(toy.stacked([piece]) if batched and piece else piece)
+            each["at"] += size or 0
+        finish = [each["at"] >= each["inputs"]["codes"].shape[1] for each in alive]
+        audios = push_many(vocoder, seed % 2, [each["live"] for each in alive], pieces, finish)
+        for each, audio in zip(alive, audios, strict=True):
+            each["audios"] += [audio] if audio.size else []
+        ended += [each for each, flag in zip(alive, finish, strict=True) if flag]
+        alive = [each for each, flag in zip(alive, finish, strict=True) if not flag]
+    for each in ended:
+        wanted = toy.expected(each["inputs"], each["seed"])
+        toy.assert_close([wanted] if batched else wanted, np.concatenate(each["audios"], -1))
+    assert vocoder.stats().open_streams == len(alive)
+
+
+def test_stacked_mappings_serve_as_the_pieces():
+    vocoder, utterances = toy.toy_vocoder(), [toy.utterance(12, seed) for seed in range(5)]
+    streams, batch = [vocoder.open_stream(seed=seed) for seed in range(5)], toy.stacked(utterances)
+    steps = [vocoder.push_many(streams, toy.piece(batch, start, start + 4), start == 8) for start in (0, 4, 8)]
+    toy.assert_close([toy.expected(each, seed) for seed, each in enumerate(utterances)], joined(steps))
+    assert [batch for batch, _ in vocoder._scheduler.executor.batches] == [5, 5, 5]
+
+
+@pytest.mark.parametrize("kind", [np.array, torch.tensor, list, lambda rows: list(torch.tensor(rows).mT)])
+def test_a_step_is_one_batch_and_its_audio_is_of_the_pieces_kind_and_shares_no_memory(echo, engine, mels, kind):
+    streams, buffer, steps = [echo.open_stream() for _ in mels], np.empty((8, 80, 20), np.float32), []
+    for start in 0, 20, 40:
+        buffer[:] = mels[..., start : start + 20]
+        steps.append(echo.push_many(streams, kind(buffer)))
+    steps.append(echo.push_many(streams, None, finish=True))
+    assert np.array_equal(joined(steps), echoed(mels))
+    assert engine.groups == [[20] * 8, [40] * 8, [56] * 8, [36] * 8]
+    audio = steps[1][3]
+    assert type(audio) is type(kind(buffer)[0])
+    assert (audio.untyped_storage().nbytes() if torch.is_tensor(audio) else audio.base) in (None, 4 * 20 * 256)
+    assert echo.push_many([], []) == []
+
+
+@pytest.mark.parametrize(("rate", "encoding"), [(8000, "mulaw"), (22050, "int16"), (48000, "float32")])
+def test_threads_convert_streams_and_lists_as_each_is_converted_alone(echo, mels, monkeypatch, rate, encoding):
+    monkeypatch.setattr(parallel, "_SAMPLES_PER_THREAD", 1000)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(3))
+    wanted = [
+        encode(echoed(mel) if rate == 22050 else soxr.resample(echoed(mel), 22050, rate), encoding) for mel in mels
+    ]
+    streams = [echo.open_stream(sample_rate=rate, encoding=encoding) for _ in mels]
+    steps = [echo.push_many(streams, mels[..., start : start + 10], start == 50) for start in range(0, 60, 10)]
+    assert np.array_equal(joined(steps), wanted)
+    assert np.array_equal(echo(list(mels), sample_rate=rate, encoding=encoding), wanted)
+    assert np.array_equal(asyncio.run(echo.acall(mels, sample_rate=rate, encoding=encoding)), wanted)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("kind", [np.array, list])
+@pytest.mark.parametrize(("value", "error"), [(np.nan, InputError), (1.5, NonFiniteAudioError)])
+def test_a_bad_piece_is_named_and_no_stream_changes(echo, mels, is_async, kind, value, error):
+    streams = [echo.open_stream(sample_rate=8000) for _ in mels]
+    steps, bad = [echo.push_many(streams, mels[..., :30])], mels[..., 30:].copy()
+    bad[5, 9, 9] = value
+    with pytest.raises(error, match=r"^Stream 5: .*No stream has advanced") as caught:
+        push_many(echo, is_async, streams, kind(bad), True)
+    assert caught.value.index == 5
+    steps.append(push_many(echo, is_async, streams, kind(mels[..., 30:]), True))
+    assert np.array_equal(joined(steps), echo(mels, sample_rate=8000))
+
+
+def test_bad_arguments_are_refused_and_no_stream_changes(echo, mels):
+    streams, closed, pieces = [echo.open_stream() for _ in mels], echo.open_stream(), list(mels)
+    closed.close()
+    for arguments, message in [
+        ((streams, pieces[:7]), "^pieces has 7 for 8 streams"),
+        ((streams, mels[:7]), "^pieces has 7 rows"),
+        ((streams, mels[0]), "^pieces has no batch axis"),
+        ((streams, [*pieces[:7], mels[7, :9]]), r"^Stream 7: .* shape \[9, 60\]"),
+        ((streams, [*pieces[:7], "mel"]), "^Stream 7: .* is a str"),
+        ((streams, mels, [True]), "^finish "),
+        ((streams, mels, 1), "^finish "),
+        (([*streams[:7], streams[0]], mels), "^Stream 7: .* twice"),
+        (([*streams[:7], closed], mels), "^Stream 7: The stream is closed"),
+        (([*streams[:7], vocoder_on(Echo()).open_stream()], mels), "another vocoder"),
+        (([*streams[:7], echo.open_stream(cuda_stream=5)], mels), "cuda_stream"),
+        ((streams[0], mels), "^streams "),
+    ]:
+        with pytest.raises(InputError, match=message):
+            echo.push_many(*arguments)
+    assert np.array_equal(echo.push_many(streams, mels, torch.ones(8, dtype=torch.bool)), echoed(mels))
+
+
+@pytest.mark.parametrize("iterations", [0, 1])
+def test_apush_many_copies_its_pieces_at_once_and_a_cancel_loses_nothing(echo, mels, iterations):
+    async def main():
+        streams, buffer = [echo.open_stream() for _ in mels], mels[..., :30].copy()
+        task = asyncio.create_task(echo.apush_many(streams, buffer))
+        buffer[:] = 0
+        with pytest.raises(InputError, match="in another call"):
+            streams[0].push(buffer[0])
+        for _ in range(iterations):
+            await asyncio.sleep(0)
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+        return await echo.apush_many(streams, mels[..., 30:], finish=True)
+
+    assert np.array_equal(asyncio.run(main()), echoed(mels))
+
+
+def test_the_apush_calls_of_one_iteration_are_one_batch_in_which_each_fails_alone(echo, engine, mels):
+    async def main():
+        streams = [echo.open_stream() for _ in mels]
+        first = await asyncio.gather(*(live.apush(mel[:, :30]) for live, mel in zip(streams, mels, strict=True)))
+        assert engine.groups == [[30] * 8]
+        pushes = (live.apush(piece) for live, piece in zip(streams, bad, strict=True))
+        second = await asyncio.gather(*pushes, return_exceptions=True)
+        assert [type(each) for each in second[:4]] == [np.ndarray, InputError, NonFiniteAudioError, EngineError]
+        second[1:4] = [await streams[index].apush(mels[index, :, 30:]) for index in (1, 2, 3)]
+        return first, second, await asyncio.gather(*(live.afinish() for live in streams))
+
+    bad = mels[..., 30:].copy()
+    bad[1:4, 9, 9] = np.nan, 1.5, 1.75
+    assert np.array_equal(joined(asyncio.run(main())), echoed(mels))
+
+
+def test_stats_count_what_callers_got(echo, mels, monkeypatch):
+    echo(mels[0]), echo(list(mels[:2]))
+    with pytest.raises(InputError):
+        echo(mels[0, :9])
+    streams = [echo.open_stream() for _ in range(4)]
+    echo.push_many(streams, mels[:4, :, :30])
+    streams[0].close()
+    del streams[1]
+    monkeypatch.setattr("trtwave.runtime.step.time", type("Later", (), {"monotonic": lambda: 1e12}))
+    asyncio.run(streams[1].afinish())
+    echo.close()
+    stats = echo.stats()
+    assert (stats.requests, stats.errors, stats.open_streams, stats.late_pieces, stats.waiting) == (7, 1, 1, 1, 0)
+    assert stats.audio_seconds == pytest.approx((3 * 60 + 4 * 13 + 17) * 256 / 22050)
+    assert (stats.first_audio_seconds.count, stats.request_seconds.count) == (6, 7)
+    assert len(stats.request_seconds.counts) == len(stats.request_seconds.bounds) + 1

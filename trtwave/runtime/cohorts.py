@@ -1,0 +1,106 @@
+"""Gathers the `apush` calls of one iteration of an event loop, so that they share their copies, launches and waits."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trtwave.errors import InputError
+from trtwave.runtime.step import Step, group
+from trtwave.runtime.threads import resolve
+from trtwave.runtime.utterance import CLOSED, Utterance
+
+_COHORT = 64
+"""A cohort starts as soon as it has this many streams, so that the engine works while the loop gathers the next."""
+
+
+@dataclass(slots=True, eq=False)
+class Seat:
+    """One stream's place in a cohort. The stream advances only if `ended` is still pending when its step has run."""
+
+    utterance: Utterance
+    last: bool
+    maximum: int | None
+    ended: "asyncio.Future[BaseException | None]"
+    frames: int = 0
+    """The frames that the stream had when its step began."""
+    flight: "_Flight | None" = None
+
+
+class Cohorts:
+    """The cohorts that are gathering for one vocoder, one in each event loop."""
+
+    def __init__(self) -> None:
+        self._gathering: dict[asyncio.AbstractEventLoop, list[Seat]] = {}
+
+    def add(self, loop: asyncio.AbstractEventLoop, seat: Seat) -> None:
+        if seat.maximum:
+            _start([seat])
+        elif (seats := self._gathering.get(loop)) is None:
+            self._gathering[loop] = [seat]
+            loop.call_soon(self._flush, loop)
+        else:
+            seats.append(seat)
+            if len(seats) >= _COHORT:
+                self._flush(loop)
+
+    def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
+        seats = [seat for seat in self._gathering.pop(loop, ()) if not seat.ended.done()]
+        for indices in group([seat.utterance for seat in seats], [seat.last for seat in seats]):
+            _start([seats[index] for index in indices])
+
+
+class _Flight:
+    """One step, from its launch to the waking of its tasks."""
+
+    def __init__(self, seats: Sequence[Seat]) -> None:
+        self._seats, self._aboard, planner = seats, len(seats), seats[0].utterance.planner
+        self._step = step = Step([seat.utterance for seat in seats], seats[0].last, seats[0].maximum)
+        self._plan = planner.plan([step.job] if step.job else [], step.slack)
+        self._plan.work.callers, self._scheduler = len(seats), planner.scheduler
+        for seat in seats:
+            seat.frames, seat.flight = seat.utterance.frames, self
+        if step.job:
+            self._scheduler.start(self._plan.work, step.kind.arrays, step.stream, self._land)
+        else:
+            self._land()
+
+    def leave(self) -> None:
+        """Called for a seat whose task has stopped waiting. Work that nobody waits for is dropped."""
+        self._aboard -= 1
+        if not self._aboard:
+            self._scheduler.cancel(self._plan.work, InputError(CLOSED))
+
+    def _land(self) -> None:
+        seats, self._seats = self._seats, ()
+        for seat in seats:
+            seat.flight = None
+        if error := self._plan.work.error:
+            _fail([seat for seat in seats if not seat.ended.done()], error)
+            return
+        try:
+            self._plan.collect()
+            for index, error in self._step.errors().items():
+                resolve(seats[index].ended, error)
+            indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
+            for index, audio in zip(indices, self._step.commit(indices) if indices else (), strict=True):
+                seats[index].utterance.ready.append(audio)
+                seats[index].ended.set_result(None)
+        except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.
+            for seat in seats:
+                resolve(seat.ended, error)
+
+
+def _start(seats: Sequence[Seat]) -> None:
+    try:
+        _Flight(seats)
+    except Exception as error:
+        _fail(seats, error)
+
+
+def _fail(seats: Sequence[Seat], error: BaseException) -> None:
+    """Only a stream whose step also fails alone gets an error."""
+    for seat in seats:
+        if len(seats) == 1:
+            resolve(seat.ended, error)
+        else:
+            _start([seat])

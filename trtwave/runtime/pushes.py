@@ -1,0 +1,229 @@
+"""One call that has some streams to itself: it advances them all, or if it raises, none."""
+
+import time
+from collections import defaultdict
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
+from trtwave.errors import InputError, TrtwaveError
+from trtwave.runtime.planner import Plan, Planner
+from trtwave.runtime.step import Step, group
+from trtwave.runtime.utterance import FINISHED, IN_USE, Claim, Part, Utterance, add_piece, add_rows
+
+NOTHING = object()
+"""Stands for the piece of a stream that gets none."""
+
+_STACKED_PIECES = 4
+"""From this many on, pieces of one shape are stacked and read as one."""
+
+
+class Push:
+    """`pieces` is a list with one for each stream, or the caller's stacked arrays. `lasts` says which streams end."""
+
+    def __init__(
+        self, planner: Planner, utterances: Sequence[Utterance], pieces: Any, lasts: Sequence[bool], many: bool = True
+    ) -> None:
+        self._planner, self._utterances, self._pieces, self._lasts = planner, utterances, pieces, lasts
+        self._many, self._began, self._claim = many, time.monotonic(), Claim(True)
+        self._taken: list[tuple[Sequence[Utterance], Sequence[Part | None]]] = []
+        self._ending: list[Utterance] = []
+        self._steps: list[tuple[list[int], Step]] = []
+
+    def run(self) -> list[Array]:
+        try:
+            self._take(copy=False)
+            plan, arrays, stream = self._plan()
+            self._planner.scheduler.run(plan.work, arrays, stream)
+            audios = self._complete(plan)
+        except BaseException as error:
+            self._undo(error)
+            raise
+        finally:
+            self._claim.holder = False
+        return self._noted(audios)
+
+    def start(self) -> Coroutine[Any, Any, list[Array]]:
+        """Copies the pieces now, and returns the coroutine that does the rest. Cancelling it keeps the pieces."""
+        try:
+            self._take(copy=True)
+        except BaseException as error:
+            self._claim.holder = False
+            self._undo(error)
+            if isinstance(error, Exception):
+                return raising(error)
+            raise
+        self._claim.holder = coroutine = self._finish()
+        return coroutine
+
+    async def _finish(self) -> list[Array]:
+        try:
+            plan, arrays, stream = self._plan()
+            await self._planner.scheduler.arun(plan.work, arrays, stream)
+            audios = self._complete(plan)
+        except Exception as error:
+            self._undo(error)
+            raise
+        finally:
+            self._claim.holder = False
+        return self._noted(audios)
+
+    def _take(self, copy: bool) -> None:
+        utterances, claim, index = self._utterances, self._claim, None
+        try:
+            for index, each in enumerate(utterances):
+                if each.tasks or (each.claim.holder and each.claim.is_held()):
+                    raise InputError("The stream is in the list twice." if each.claim is claim else IN_USE)
+                each.claim = claim
+                if each.over or (each.ended and not self._only_finishes(index)):
+                    raise InputError(each.over or FINISHED)
+            index = None
+            self._planner.scheduler.admit()
+            if not isinstance(self._pieces, list):
+                self._take_stacked(self._pieces, copy)
+            else:
+                for index in self._take_alike() if len(utterances) >= _STACKED_PIECES else range(len(utterances)):
+                    if (piece := self._pieces[index]) is not NOTHING:
+                        self._taken.append(([utterances[index]], [add_piece(utterances[index], piece, copy=copy)]))
+            for index, each in enumerate(utterances if any(self._lasts) else ()):
+                if self._lasts[index] and not each.ended:
+                    each.end()
+                    self._ending.append(each)
+        except TrtwaveError as error:
+            error.index = error.index if index is None else index
+            raise
+        finally:
+            self._pieces = None
+
+    def _only_finishes(self, index: int) -> bool:
+        return self._lasts[index] and isinstance(self._pieces, list) and self._pieces[index] is NOTHING
+
+    def _take_stacked(self, pieces: Any, copy: bool) -> None:
+        subject, utterances = "pieces", self._utterances
+        given = self._planner.reader.read(pieces, subject, needs_vectors=False)
+        if given.batch != len(utterances):
+            raise InputError(
+                f"pieces has {'no batch axis' if given.batch is None else f'{given.batch} rows'}, for "
+                f"{len(utterances)} streams. Give a row for each, or a list."
+            )
+        if utterances:
+            self._taken.append((utterances, add_rows(utterances, given, None, "Its piece", copy=copy)))
+
+    def _take_alike(self) -> list[int]:
+        """Takes the pieces that share their shape with several others. Returns the indices of the rest."""
+        alike: defaultdict[object, list[int]] = defaultdict(list)
+        for index, piece in enumerate(self._pieces):
+            alike[_signature(piece)].append(index)
+        rest = alike.pop(None, [])
+        for indices in alike.values():
+            # A piece that is refused here is read again on its own, which gives its error the right words.
+            with suppress(InputError):
+                if len(indices) >= _STACKED_PIECES and self._take_as_one(indices):
+                    continue
+            rest += indices
+        return sorted(rest)
+
+    def _take_as_one(self, indices: list[int]) -> bool:
+        reader, utterances = self._planner.reader, [self._utterances[index] for index in indices]
+        pieces = [self._pieces[index] for index in indices]
+        one = reader.read(pieces[0], "A piece", needs_vectors=False)
+        if one.batch not in (None, 1) or not one.frames:
+            return False
+        with one.owner.on(utterances[0].cuda_stream):
+            if isinstance(pieces[0], dict):
+                stacked = type(pieces[0])(
+                    {name: _stacked([piece[name] for piece in pieces], one.batch) for name in pieces[0]}
+                )
+            else:
+                stacked = _stacked(pieces, one.batch)
+        given = reader.read(stacked, "A piece", needs_vectors=False)
+        if (given.batch, given.frames) != (len(pieces), one.frames):
+            return False
+        self._taken.append((utterances, add_rows(utterances, given, one.batch, "A piece", copy=False)))
+        return True
+
+    def _plan(self) -> tuple[Plan, Arrays, int | None]:
+        """The work of all the steps, and the arrays and the CUDA stream on which its buffers are ready."""
+        utterances, lasts = self._utterances, self._lasts
+        for indices in group(utterances, lasts):
+            self._steps.append((indices, Step([utterances[index] for index in indices], lasts[indices[0]])))
+        due = [step for _, step in self._steps if step.job]
+        plan = self._planner.plan([step.job for step in due if step.job], min([step.slack for step in due], default=0))
+        if len(utterances) == 1:
+            utterances[0].work = plan.work
+            if utterances[0].over:  # It is read after `work` is set, so that a `close` in another thread is not missed.
+                raise InputError(utterances[0].over)
+        queues = list({(step.kind.arrays, step.stream) for step in due if step.kind.arrays.gpu is not None})
+        for arrays, stream in queues[1:]:
+            arrays.wait(stream)
+        return plan, *(queues[0] if queues else (HOST, None))
+
+    def _complete(self, plan: Plan) -> list[Array]:
+        plan.collect()
+        for indices, step in self._steps:
+            for place, error in sorted(step.errors().items()):
+                error.index = indices[place]
+                raise error
+        audios: list[Array] = [None] * len(self._utterances)
+        for indices, step in self._steps:
+            for index, audio in zip(indices, step.commit(), strict=True):
+                each = self._utterances[index]
+                audios[index] = each.collect(audio) if each.ready else audio
+        self._planner.recorder.requests.add(time.monotonic() - self._began, len(audios))
+        return audios
+
+    def _undo(self, error: BaseException) -> None:
+        for each in self._ending:
+            each.ended = False
+        for utterances, parts in self._taken:
+            for each, part in zip(utterances, parts, strict=True):
+                each.withdraw(part)
+        self._planner.recorder.errors += 1
+        if isinstance(error, TrtwaveError) and not self._many:
+            error.index = None
+        elif isinstance(error, TrtwaveError) and error.index is not None:
+            error.args = (f"Stream {error.index}: {error} No stream has advanced, so push the others' pieces again.",)
+
+    def _noted(self, audios: list[Array]) -> list[Array]:
+        for each in self._utterances:
+            each.work = None
+            if each.drained or each.notices:
+                each.note_delivery()
+        return audios
+
+
+def read_flags(finish: Any, count: int) -> list[bool]:
+    """The argument `finish`, as one flag for each stream."""
+    flags = finish.tolist() if hasattr(finish, "tolist") else finish
+    if isinstance(flags, bool):
+        return [flags] * count
+    if not isinstance(flags, list | tuple) or len(flags) != count or set(map(type, flags)) - {bool, np.bool_}:
+        raise InputError(f"finish must be True, False, or one of those for each of the {count} streams.")
+    return list(map(bool, flags))
+
+
+async def raising(error: Exception) -> Any:
+    """An error that was found when a coroutine function was called is raised where its caller awaits."""
+    raise error
+
+
+def _signature(piece: Any) -> object:
+    """Equal for pieces that can be stacked, and None for one that cannot be."""
+    if isinstance(piece, dict):
+        signatures = tuple((name, _signature(array)) for name, array in piece.items())
+        return None if any(each is None for _, each in signatures) else (type(piece), signatures)
+    try:
+        return (type(piece), piece.dtype, piece.shape, getattr(piece, "device", None)) if piece.ndim else None
+    except AttributeError:
+        return None
+
+
+def _stacked(arrays: list[Array], batch: int | None) -> Array:
+    """Pieces as the rows of one array. With a `batch` of 1, each has that axis already."""
+    owner = arrays_of(arrays[0])
+    joined = owner.concatenate(arrays, 0)
+    shape = tuple(arrays[0].shape)
+    return joined if batch and shape[0] == 1 else owner.reshaped(joined, (len(arrays), *shape))

@@ -1,0 +1,197 @@
+"""Advances streams. Those that hold the same number of frames advance as one, with one copy for all their inputs."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from trtwave.audio.conventions import MelWarning, range_doubt
+from trtwave.audio.delivery.converter import convert_pieces
+from trtwave.core.arrays import HOST, Array
+from trtwave.errors import TrtwaveError, TrtwaveWarning
+from trtwave.runtime.backlog import STREAM_SLACK
+from trtwave.runtime.checks import saturation_notice
+from trtwave.runtime.planner import Job
+from trtwave.runtime.utterance import Block, Form, Utterance
+
+_GROUP_FRAMES = 8192
+"""The most frames in a block that streams share. A stream that stalls keeps all of its block alive."""
+
+
+def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[int]]:
+    """The indices of the streams that can make one step. `lasts` says which are to give all of their audio."""
+    if len(utterances) == 1:
+        return [[0]]
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    for index, (each, last) in enumerate(zip(utterances, lasts, strict=True)):
+        if (form := each.form) is None or form.undecided:
+            alike[index].append(index)
+        elif len(parts := each.parts) == 2:  # This is the usual case of the next line, in half its time.
+            alike[form.kind, form.transposed, each.stream, last, parts[0][0].geometry, parts[1][0].geometry].append(
+                index
+            )
+        else:
+            alike[form.kind, form.transposed, each.stream, last, *[part[0].geometry for part in parts]].append(index)
+    groups = []
+    for indices in alike.values():
+        frames = sum(block.geometry[0] for block, _, _ in utterances[indices[0]].parts)
+        size = max(1, _GROUP_FRAMES // max(1, frames))
+        groups += [indices[start : start + size] for start in range(0, len(indices), size)]
+    return groups
+
+
+class Step:
+    """The next audio of one group of streams. It changes no stream until `commit`."""
+
+    def __init__(self, utterances: Sequence[Utterance], last: bool, maximum: int | None = None) -> None:
+        """It takes the frames whose right context has come, or all if this is the `last`, up to `maximum`."""
+        first = utterances[0]
+        self.utterances, self.stream, self._planner, self._last = utterances, first.stream, first.planner, last
+        self.job: Job | None = None
+        """None if no audio is due."""
+        self.kind = first.form.kind if first.form else first.blank
+        self._parts, self._frames, self._block = len(first.parts), 0, None
+        if first.form and not first.form.undecided:
+            with self.kind.owner.on(self.stream):
+                self._begin(first.form, maximum)
+
+    @property
+    def slack(self) -> float:
+        """The seconds until one of its listeners has no audio left."""
+        return min(max(0.0, min([each.played_until for each in self.utterances]) - time.monotonic()), STREAM_SLACK)
+
+    def errors(self) -> dict[int, TrtwaveError]:
+        """By index, the streams whose audio cannot be right. The job has its outcomes."""
+        job, planner, rows, errors = self.job, self._planner, self.kind.batch or 1, {}
+        if job is not None:
+            for row in reversed(planner.failures(job.outcomes)):
+                errors[row // rows] = planner.explain(job, row, self.utterances[row // rows].subject(row % rows))
+        return errors
+
+    def commit(self, indices: Sequence[int] | None = None) -> list[Array]:
+        """Advances the streams at these indices, or all of them, and returns their audio."""
+        indices = range(len(self.utterances)) if indices is None else indices
+        audios, planner, block, frames = self._audios(indices), self._planner, self._block, self._frames
+        now, rate, recorder = time.monotonic(), self.kind.format.voice_rate, planner.recorder
+        seconds = frames * planner.spec.hop / rate if rate else STREAM_SLACK
+        for index in indices:
+            each = self.utterances[index]
+            if block:
+                each.parts[: self._parts] = ((block, index, None),)
+            if frames:
+                if each.played_until >= now:
+                    each.played_until += seconds
+                else:
+                    if each.done:
+                        recorder.late_pieces += bool(rate)
+                    else:
+                        recorder.first_audio.add(now - each.began)
+                    each.played_until = now + seconds
+                each.done += frames
+                if not each.doubted:
+                    self._check_range(each, index)
+            each.drained = self._last
+        made = frames * len(indices) * (self.kind.batch or 1)
+        recorder.frames += made
+        return audios
+
+    def _begin(self, form: Form, maximum: int | None) -> None:
+        planner, kind, block = self._planner, form.kind, self._joined(form)
+        spec, first = planner.spec, self.utterances[0]
+        stop = block.frames if self._last else block.frames - kind.context.right
+        if not self._last and (first.frames < planner.shortest or not spec.streamable):
+            stop = block.done
+        if maximum and spec.streamable and stop > block.done + maximum:
+            stop, self._last = block.done + maximum, False
+        stop = max(stop, block.done)
+        self._frames = stop - block.done
+        needed = max(0, stop - max(kind.context.left, planner.shortest - 1)) // planner.period * planner.period
+        self._block = Block(block.inputs, block.frames, max(block.first, needed), stop)
+        if not self._frames:
+            return
+        if len(form.options) > 1:
+            options, positions = form.options, [first.done - block.done] * len(form.options)
+        else:
+            options = [each.form.options[0] for each in self.utterances]  # type: ignore[union-attr]
+            positions = [each.done - block.done for each in self.utterances]
+        samples, empty = self._frames * spec.hop, kind.arrays.empty
+        if not self._is_direct:
+            out = HOST.empty(len(options), samples)
+        elif len(form.options) > 1:
+            out = empty(len(options), samples)
+        else:
+            # Views of one array would each keep the others' audio alive, and `torch.save` would write it all.
+            out = [empty(samples) for _ in options]
+        self.job = Job(block.inputs, out, 0, options, positions, block.done, stop, block.frames, kind.context)
+
+    @property
+    def _is_direct(self) -> bool:
+        """Whether the engine writes the audio as the caller wants it."""
+        return self.kind.arrays is self.kind.owner and self.kind.format.is_native
+
+    def _joined(self, form: Form) -> Block:
+        """The frames that the streams still need, in one block with a row for each."""
+        parts, reader, arrays = self.utterances[0].parts, self._planner.reader, form.kind.arrays
+        held, rows = parts[0][0], len(form.options)
+        if len(parts) == len(self.utterances) == 1 and held.done and held.inputs[reader.lead.name].shape[0] == rows:
+            return held
+        columns, inputs = [self._runs(place, rows) for place in range(len(parts))], {}
+        for each in self._planner.given:
+            name, stretches = each.name, []
+            for runs in columns if each.rate else columns[:1]:
+                views = [_view(block, name, start, stop, each.rate * block.first) for block, start, stop in runs]
+                stretch = views[0] if len(views) == 1 else arrays.concatenate(views, 0)
+                turned = form.transposed and runs[0][0].square and name == reader.lead.name
+                stretches.append(arrays.transposed(stretch) if turned else stretch)
+            inputs[name] = arrays.join(stretches)
+        return Block(inputs, sum([block.geometry[0] for block, _, _ in parts]), 0, held.geometry[1])
+
+    def _runs(self, place: int, rows: int) -> list[tuple[Block, int, int]]:
+        """The part at this place in each stream, as runs of adjacent rows of one block."""
+        runs = []
+        current, start, _ = self.utterances[0].parts[place]
+        stop = start
+        for each in self.utterances:
+            block, row, _ = each.parts[place]
+            if block is not current or row != stop:
+                runs.append((current, start, stop))
+                current, start = block, row
+            stop = row + rows
+        return [*runs, (current, start, stop)]
+
+    def _audios(self, indices: Sequence[int]) -> list[Array]:
+        kind, job, owner = self.kind, self.job, self.kind.owner
+        batch = () if kind.batch is None else (kind.batch,)
+        if job and self._is_direct:
+            if not isinstance(job.out, list):
+                return [job.out]
+            return [owner.reshaped(job.out[index], (1, -1)) if batch else job.out[index] for index in indices]
+        if not (job or (self._last and kind.format.resamples and self._block)):
+            return [self.utterances[0].silence()] * len(indices)
+        audio = np.reshape(job.out if job else HOST.empty(0), (len(self.utterances), *batch, -1 if job else 0))
+        converters = [self.utterances[index].converter for index in indices]
+        warned = [converter.saturated for converter in converters]
+        pieces = convert_pieces(converters, [audio[index] for index in indices], self._last)
+        for index, converter, before in zip(indices, converters, warned, strict=True):
+            if converter.saturated and not before:
+                self.utterances[index].notices.append(TrtwaveWarning(saturation_notice(converter.saturated)))
+        with owner.on(self.stream) as stream:
+            audios = [owner.from_host(piece) for piece in pieces]
+        owner.wait(stream)
+        return audios
+
+    def _check_range(self, each: Utterance, index: int) -> None:
+        assert self.job is not None
+        rows, settings = self.kind.batch or 1, self._planner.settings
+        for row in range(rows):
+            low, high, _ = self.job.outcomes[index * rows + row]
+            if range_doubt(low, high, "", settings):
+                each.doubted = True
+                each.notices.append(MelWarning(range_doubt(low, high, each.subject(row), settings)))
+                return
+
+
+def _view(block: Block, name: str, start: int, stop: int, first: int) -> Array:
+    array = block.inputs[name]
+    return array[start:stop, :, first:] if first or stop - start < array.shape[0] else array
