@@ -17,6 +17,7 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.inputs import Input
 from trtwave.core.arrays import arrays_of, as_array
 from trtwave.core.packages import import_onnxruntime
+from trtwave.core.shutdown import NATIVE_CODE
 from trtwave.errors import InputError
 
 ENCODER = "encoder.onnx"
@@ -68,7 +69,10 @@ class Encoder:
         arrays = {each.name: _read_feed(each, feeds[each.name]) for each in inputs}
         try:
             # The one output of an early Piper bundle is not named as its vocoder's input is.
-            outputs = session.run([each.name for each in wanted] if len(session.get_outputs()) > 1 else None, arrays)
+            with NATIVE_CODE:
+                outputs = session.run(
+                    [each.name for each in wanted] if len(session.get_outputs()) > 1 else None, arrays
+                )
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise InputError(f"The encoder failed on these feeds; check the ids and the lengths. {error}") from error
         for each, output in zip(wanted, outputs, strict=True):
@@ -86,7 +90,7 @@ class Encoder:
     def _opened(self) -> Any:
         if (session := self._session) is not None:
             return session
-        with self._lock:
+        with self._lock, NATIVE_CODE:
             if self._session is None:
                 self._session = self._open_session()
             return self._session

@@ -9,7 +9,6 @@ Ctrl-C raises at the start of any Python function. So a lock is released only by
 """
 
 import asyncio
-import atexit
 import ctypes
 import inspect
 import os
@@ -21,6 +20,7 @@ from typing import Any, TypeVar
 
 from trtwave.backends.executor import Executor
 from trtwave.core.arrays import Arrays
+from trtwave.core.shutdown import NATIVE_CODE
 from trtwave.errors import BusyError, EngineError, InputError
 from trtwave.models.segment import Outcome, Segment
 from trtwave.runtime.backlog import Backlog, Capacity, Share, Work
@@ -40,7 +40,7 @@ class Scheduler:
 
     def __init__(self, executor: Executor, capacity: Capacity) -> None:
         self.executor, self.backlog, self._dispatcher = executor, Backlog(capacity), dispatcher_for(executor.device)
-        self._closed = self._exiting = False
+        self._closed = False
         self._lost: str | None = None
         """Why the engine cannot be used in this process, which is a fork."""
         self._running = threading.Lock()
@@ -98,7 +98,7 @@ class Scheduler:
                 if wait:
                     arrays.wait(stream)
                 self._submit(work)
-            except (Exception, SystemExit) as error:
+            except Exception as error:
                 work.error = error
                 wake([work])
 
@@ -186,7 +186,7 @@ class Scheduler:
                 del work.segments[len(work.outcomes) :]  # Its caller will raise, so the rest need not run.
 
     def _run_engine(self, segments: Sequence[Segment], stream: int | None) -> list[Outcome]:
-        with self._running:
+        with self._running, NATIVE_CODE:
             self._check_open()
             return self.executor.run(segments, stream)
 
@@ -195,27 +195,15 @@ class Scheduler:
             raise _closed_error()
         if self._lost:
             raise EngineError(f"This process is a fork, and cannot use its parent's vocoder: {self._lost}")
-        if self._exiting and threading.current_thread() is not threading.main_thread():
-            raise SystemExit  # Only daemon threads are left, and this ends one in silence.
-
-    def _fail_waiting(self, error: Callable[[], BaseException]) -> None:
-        with self._dispatcher.lock:
-            for work in (waiting := self.backlog.clear()):
-                work.error = error()
-        wake(waiting)
 
     def _shut(self) -> None:
-        self._fail_waiting(_closed_error)
+        with self._dispatcher.lock:
+            for work in (waiting := self.backlog.clear()):
+                work.error = _closed_error()
+        wake(waiting)
         with self._running:
             self._free()
         self._dispatcher = Dispatcher()  # The device's threads end with its last open vocoder.
-
-    def _before_exit(self) -> None:
-        """A thread that is inside an engine's library when the interpreter ends aborts the process."""
-        self._exiting = True
-        self._fail_waiting(SystemExit)
-        with self._running:
-            pass
 
     def _after_fork(self) -> None:
         """The child has none of the parent's other threads, and any lock of theirs would stay held."""
@@ -235,8 +223,9 @@ def _closed_error() -> InputError:
 
 
 _LOCKING = {
-    each.__code__ for each in (Scheduler._run_engine, Scheduler._submit, Scheduler._withdraw, Scheduler._fail_waiting)
-} | {Scheduler._shut.__code__, Scheduler._before_exit.__code__, Dispatcher._dispatch.__code__}
+    each.__code__
+    for each in (Scheduler._run_engine, Scheduler._submit, Scheduler._withdraw, Scheduler._shut, Dispatcher._dispatch)
+}
 """The functions that hold a lock which closing and cancelling need."""
 
 
@@ -258,12 +247,6 @@ def _after_fork() -> None:
     forget_dispatchers()
     for scheduler in list(_SCHEDULERS):
         scheduler._after_fork()
-
-
-@atexit.register
-def _before_exit() -> None:
-    for scheduler in list(_SCHEDULERS):
-        scheduler._before_exit()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
 from trtwave.audio.delivery.parallel import in_shares
+from trtwave.core.shutdown import NATIVE_CODE
 
 Audio = NDArray[np.float32]
 
@@ -37,7 +38,8 @@ class Converter:
         rows = [row for audio in audios for row in np.atleast_2d(audio)]
         if lengths:
             rows = [row[:length] for row, length in zip(rows, lengths, strict=True)]
-        results = in_shares(self._whole_rows, rows, sum(map(len, rows)))
+        with NATIVE_CODE:
+            results = in_shares(self._whole_rows, rows, sum(map(len, rows)))
         self.saturated += sum(saturated for _, saturated in results)
         parts = (part for part, _ in results)
         return [self._padded([next(parts) for _ in np.atleast_2d(audio)], audio.shape) for audio in audios]
@@ -87,7 +89,8 @@ def convert_pieces(converters: Sequence[Converter], audios: Sequence[Audio], las
         encoded, edges = encode(joined, wanted.encoding), accumulate((each.shape[-1] for each in pieces), initial=0)
         return [encoded[..., start:stop].copy() for start, stop in pairwise(edges)]
 
-    return in_shares(convert, list(zip(converters, audios, strict=True)), len(audios) * audios[0].size)
+    with NATIVE_CODE:
+        return in_shares(convert, list(zip(converters, audios, strict=True)), len(audios) * audios[0].size)
 
 
 def _saturated(audio: Audio, wanted: Format) -> int:
