@@ -9,7 +9,7 @@ from collections.abc import Container
 
 import onnx
 
-from trtwave.models.deployable import layer_name
+from trtwave.graph.names import layer_name
 
 
 def name_for_modules(graph: onnx.GraphProto, weights: Container[str]) -> dict[str, str]:

@@ -1,11 +1,12 @@
 """A graph is a flat list of operations on signals. Each operation gives one signal, which has the operation's name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from trtwave.bundle.inputs import Input
@@ -40,6 +41,17 @@ class Op(ABC):
     """Unique in its graph, and readable: layer names in ONNX models and tactic reports come from it."""
     inputs: tuple[str, ...]
 
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The fields that hold an array, or a tuple of them."""
+        return {name: value for name, value in vars(self).items() if _holds_arrays(value)}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The other fields, less the names."""
+        others = self.weights.keys() | {"name", "inputs"}
+        return {name: value for name, value in vars(self).items() if name not in others}
+
     @abstractmethod
     def compute(self, *inputs: Tensor) -> Tensor:
         """The result, in the inputs' type. Every tensor is [batch, channels, rows]."""
@@ -48,6 +60,11 @@ class Op(ABC):
         """The size of the result. It raises a `ValueError` if the inputs do not fit."""
         return inputs[0]
 
+    @property
+    def min_rows(self) -> int:
+        """The fewest rows that its input may have. Its result must have one as well."""
+        return 1
+
     def needs(self, rows: Rows) -> Rows | None:
         """The rows of each input, other than a vector, that these rows of the result depend on. None is all of them."""
         return rows
@@ -55,6 +72,10 @@ class Op(ABC):
     def flops(self, result: Signal) -> int:
         """Twice the multiply-adds of convolutions, for one frame."""
         return 0
+
+
+def _holds_arrays(value: object) -> bool:
+    return isinstance(value[0] if isinstance(value, tuple) and value else value, np.ndarray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +112,15 @@ class Graph:
                 readers[name].append(op)
         return readers
 
-    def compute(self, **inputs: Tensor) -> Tensor:
+    def compute(self, /, **inputs: Tensor) -> Tensor:
         """The last result [batch, 1, samples], for inputs in the engine form."""
+        return self.run(inputs, lambda op, operands: op.compute(*operands))
+
+    def run(self, inputs: Mapping[str, Tensor], step: Callable[[Op, list[Tensor]], Tensor]) -> Tensor:
+        """The same, where `step` computes each operation. A value is freed after its last reader."""
         values = dict(inputs)
         for op in self.ops:
-            values[op.name] = op.compute(*(values[name] for name in op.inputs))
+            values[op.name] = step(op, [values[name] for name in op.inputs])
             for name in set(op.inputs):
                 if self.readers[name][-1] is op:
                     del values[name]

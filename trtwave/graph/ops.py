@@ -14,8 +14,13 @@ from trtwave.graph.graph import Op, Rows, Signal
 Floats = NDArray[np.float32]
 
 
-def _like(array: Floats, x: Tensor) -> Tensor:
-    return torch.tensor(array, dtype=x.dtype, device=x.device)
+def _like(array: Floats | Tensor, x: Tensor) -> Tensor:
+    """A benchmark puts tensors in the weights' places beforehand, so that no call copies them."""
+    return array.to(x) if isinstance(array, Tensor) else torch.tensor(array, dtype=x.dtype, device=x.device)
+
+
+def _cropped(padding: tuple[int, int]) -> int:
+    return -sum(min(each, 0) for each in padding)
 
 
 def _by_channel(array: Floats, x: Tensor) -> Tensor:
@@ -41,8 +46,15 @@ class Conv(Op):
         return self.dilation * (int(self.weight.shape[2]) - 1)
 
     def compute(self, *inputs: Tensor) -> Tensor:
-        x, groups = functional.pad(inputs[0], self.padding), len(self.weight) if self.depthwise else 1
-        return functional.conv1d(x, _like(self.weight, x), _like(self.bias, x), self.stride, 0, self.dilation, groups)
+        x, groups, both = inputs[0], len(self.weight) if self.depthwise else 1, max(min(self.padding), 0)
+        if self.padding != (both, both):
+            x = functional.pad(x, [each - both for each in self.padding])
+        weight, bias = _like(self.weight, x), _like(self.bias, x)
+        return functional.conv1d(x, weight, bias, self.stride, both, self.dilation, groups)
+
+    @property
+    def min_rows(self) -> int:
+        return 1 + _cropped(self.padding)
 
     def signal(self, *inputs: Signal) -> Signal:
         (x,) = inputs
@@ -73,7 +85,10 @@ class TransposedConv(Op):
 
     def compute(self, *inputs: Tensor) -> Tensor:
         x, groups = inputs[0], len(self.weight) if self.depthwise else 1
-        full = functional.conv_transpose1d(x, _like(self.weight, x), None, self.stride, groups=groups)
+        weight, both = _like(self.weight, x), self.crop[0]
+        if self.crop == (both, both) and both >= 0:
+            return functional.conv_transpose1d(x, weight, _like(self.bias, x), self.stride, both, groups=groups)
+        full = functional.conv_transpose1d(x, weight, None, self.stride, groups=groups)
         return functional.pad(full, (-self.crop[0], -self.crop[1])) + _by_channel(self.bias, x)
 
     def signal(self, *inputs: Signal) -> Signal:
@@ -99,6 +114,10 @@ class Pad(Op):
     def compute(self, *inputs: Tensor) -> Tensor:
         return functional.pad(inputs[0], self.padding, self.mode)
 
+    @property
+    def min_rows(self) -> int:
+        return 1 + (max(self.padding) if self.mode == "reflect" else _cropped(self.padding))
+
     def signal(self, *inputs: Signal) -> Signal:
         return inputs[0]._replace(extra=inputs[0].extra + sum(self.padding))
 
@@ -113,7 +132,7 @@ class Repeat(Op):
     factor: int
 
     def compute(self, *inputs: Tensor) -> Tensor:
-        return functional.interpolate(inputs[0], scale_factor=float(self.factor))
+        return inputs[0].repeat_interleave(self.factor, 2)
 
     def signal(self, *inputs: Signal) -> Signal:
         return Signal(inputs[0].channels, inputs[0].rate * self.factor, inputs[0].extra * self.factor)
@@ -141,9 +160,9 @@ class Activation(Op):
         (x,) = inputs
         match self.function, [_by_channel(each, x) for each in self.parameters]:
             case "leaky_relu", [slope]:
-                return torch.where(x > 0, x, slope * x)
+                return functional.prelu(x, slope[:, 0])
             case "elu", [alpha]:
-                return torch.where(x > 0, x, alpha * functional.elu(x))
+                return functional.prelu(functional.elu(x), alpha[:, 0])
             case "snake", [frequency, gain]:
                 return x + gain * torch.sin(frequency * x) ** 2
             case "clamp", [low, high]:
@@ -165,7 +184,7 @@ class AntiAliased(Op):
 
     def compute(self, *inputs: Tensor) -> Tensor:
         x, channels = inputs[0], len(self.gain)
-        up, down = (_like(np.tile(taps, (channels, 1, 1)), x) for taps in (self.up, self.down))
+        up, down = (_like(taps, x).expand(channels, 1, -1) for taps in (self.up, self.down))
         x = functional.conv_transpose1d(functional.pad(x, (5, 5), "replicate"), up, None, 2, 15, groups=channels)
         x = x + _by_channel(self.gain, x) * torch.sin(_by_channel(self.frequency, x) * x) ** 2
         return functional.conv1d(functional.pad(x, (5, 6), "replicate"), down, None, 2, groups=channels)
@@ -259,6 +278,10 @@ class InstanceNorm(Op):
 
     def compute(self, *inputs: Tensor) -> Tensor:
         return functional.instance_norm(inputs[0], eps=self.epsilon)
+
+    @property
+    def min_rows(self) -> int:
+        return 2
 
     def needs(self, rows: Rows) -> None:
         return None

@@ -4,9 +4,10 @@ A node of the ONNX model is named for the submodule that computes it, so `flow.3
 `flow3/layer2/dilated`. Build logs, profiles and tactic diffs show these names. To name an operation, make it a `Step`.
 """
 
-import re
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,9 +16,23 @@ from torch import Tensor, nn
 
 from trtwave.checkpoints.weights import as_half
 from trtwave.core.precision import Precision
+from trtwave.graph.names import layer_name
 from trtwave.models.reference import Vocoding
 
 DTYPES: dict[Precision, torch.dtype] = {"fp16": torch.float16, "fp32": torch.float32}
+
+T = TypeVar("T")
+_TRACER = threading.Lock()
+
+
+def tracing(function: Callable[..., T], *args: Any) -> T:
+    """Calls a function that uses torch's exporter, one at a time, since that keeps its state in globals.
+
+    It runs in a new thread, which has none of the caller's autocast or tensor modes: those would be traced into the
+    graph. A new thread also has a short Python stack, which the tracer records for every node.
+    """
+    with _TRACER, ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *args).result()
 
 
 class Deployable(Vocoding):
@@ -33,11 +48,6 @@ class Deployable(Vocoding):
                 for key, weight in layer.named_buffers(recurse=False):
                     setattr(layer, key, torch.from_numpy(as_half(weight.numpy(), name)))
         return self.eval()
-
-
-def layer_name(path: str) -> str:
-    """The name in the ONNX model of the submodule at a dotted path."""
-    return re.sub(r"\.(?=\d)", "", re.sub(r"(?<=\d)\.(?=\d)", "_", path)).replace(".", "/")
 
 
 def layers(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:

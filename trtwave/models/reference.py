@@ -15,15 +15,19 @@ from trtwave.core.arrays import Array
 class Vocoding(nn.Module):
     """`forward` takes an engine's inputs by name, each with a batch axis, and gives the audio [B, hop * T]."""
 
-    def infer(self, mel: Array, *noise: Array, **named: Array) -> NDArray[np.float32]:
+    def infer(self, /, *arrays: Array, **named: Array) -> NDArray[np.float32]:
         """`forward` for NumPy arrays, with or without the batch axis. A GPU does not round to TF32."""
-        batched = mel.ndim == 3
+        batched = (*arrays, *named.values())[0].ndim == 3
 
         def tensor(array: Array) -> torch.Tensor:
             return torch.from_numpy(np.array(array if batched else array[None])).to(self._input_like())
 
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), _without_onednn():
-            audio = self.forward(*map(tensor, (mel, *noise)), **{name: tensor(each) for name, each in named.items()})
+        with (
+            torch.inference_mode(),
+            torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False),
+            without_onednn(),
+        ):
+            audio = self.forward(*map(tensor, arrays), **{name: tensor(each) for name, each in named.items()})
         return np.asarray((audio if batched else audio[0]).float().cpu())
 
     def _input_like(self) -> torch.Tensor:
@@ -60,7 +64,7 @@ def assign(module: nn.Module, weight: NDArray[np.float32], bias: NDArray[np.floa
 
 
 @contextmanager
-def _without_onednn() -> Iterator[None]:
+def without_onednn() -> Iterator[None]:
     """oneDNN spends seconds preparing a transposed convolution for each new shape, and then saves little."""
     backend: Any = torch.backends.mkldnn
     enabled, backend.enabled = backend.enabled, False

@@ -17,6 +17,7 @@ from trtwave.checkpoints.config_files import configs_beside, named_config
 from trtwave.checkpoints.containers import Contents, read_contents
 from trtwave.checkpoints.in_memory import contents_of
 from trtwave.errors import InputError
+from trtwave.models.decoder.loader import DECODER
 from trtwave.models.decoder.spec import DecoderSpec
 from trtwave.models.hifigan.architecture import HIFIGAN
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary
@@ -44,7 +45,7 @@ class Format(NamedTuple):
     """The CUDA kernels of its `cuda` engines."""
 
 
-LOADERS = (WAVEGLOW, HIFIGAN)
+LOADERS = (DECODER, WAVEGLOW, HIFIGAN)
 """The first that opens a file, or that recognises its tensors, reads it."""
 
 FORMATS = {

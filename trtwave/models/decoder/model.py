@@ -1,28 +1,81 @@
 """A decoder: its graph, and the source from which that was imported."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
+import msgspec
 import numpy as np
+import onnx
+import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from trtwave.audio.settings import MelSettings
+from trtwave.bundle.inputs import Input
+from trtwave.bundle.shapes import Context
+from trtwave.checkpoints.containers import Contents
+from trtwave.checkpoints.weights import check_finite
+from trtwave.core.precision import Precision
+from trtwave.errors import InputError
+from trtwave.graph import listing, ops, reach
 from trtwave.graph.graph import Graph
-from trtwave.models.decoder.spec import DecoderSpec, Features
+from trtwave.graph.importer.binding import Binding
+from trtwave.graph.importer.signature import imported
+from trtwave.graph.importer.source import Session, Source
+from trtwave.graph.importer.walk import Imported, walk
+from trtwave.graph.passes import simplified
+from trtwave.models.decoder.check import check
+from trtwave.models.decoder.deployable import DeployableDecoder, GraphPeer
+from trtwave.models.decoder.loader import SOURCE
+from trtwave.models.decoder.reference import ModulePeer, ModuleReference, OnnxReference, SourceReference
+from trtwave.models.decoder.spec import DecoderSpec, Features, Port
+from trtwave.models.decoder.trace import Call, on_cpu, traced
 from trtwave.models.interface import Model
+from trtwave.models.reference import Reference
+from trtwave.models.workload import repeated, speech
+
+Utterance = Mapping[str, NDArray[np.float32]]
+
+_WEIGHT, _EXAMPLE = "weight:", "example:"
+_RANDOM_FRAMES = 128
+
+
+class Metadata(msgspec.Struct, frozen=True):
+    """What a saved decoder records beside its source, from which the graph is imported again."""
+
+    title: str
+    features: Features
+    given: tuple[Binding, ...]
+    fixed_frames: int | None
+    weight_hash: str
+    mel: MelSettings | None
+    sample_rate: int | None
+    version: Literal[1] = 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Decoder(Model[DecoderSpec]):
+    """Its `weights` are those of the source, by the names that they have there."""
+
     graph: Graph = field(repr=False)
-    utterance: Mapping[str, NDArray[np.float32]] = field(repr=False)
-    """One utterance's given inputs, each [channels, length]: the user's example, or else random values."""
+    utterance: Utterance = field(repr=False)
+    """Typical values of the given inputs, each [channels, length]."""
+    source: Source = field(repr=False)
+    """The ONNX file in fp32, or the module's trace."""
+    imported: Imported = field(repr=False)
+    call: Call | None = field(default=None, repr=False)
+    """A copy of the module, if it came from one."""
+    saved_hash: str = ""
+    """A saved decoder keeps its hash, even if a later release simplifies its graph in another way."""
 
     @classmethod
     def from_onnx(cls, path: str | PathLike[str], example: Mapping[str, Any] | None = None, **fields: Any) -> Self:
-        raise NotImplementedError
+        """`example` has an array for each input, as the file takes it. The keywords are as for `from_source`."""
+        return cls.from_source(Source.read(Path(path)), example, **{"layout": "ONNX model"} | fields)
 
     @classmethod
     def from_module(
@@ -32,8 +85,191 @@ class Decoder(Model[DecoderSpec]):
         keywords: Mapping[str, Any] | None = None,
         *,
         method: str = "forward",
-        title: str | None = None,
+        names: Sequence[str] | None = None,
+        **fields: Any,
+    ) -> Self:
+        """Imports one call of a module, which is left as it is.
+
+        `example` is the call's one argument, a tuple of its arguments, or a mapping of its keywords. Its tensors become
+        the inputs, under their parameters' names unless `names` gives others.
+        """
+        if isinstance(example, Mapping):
+            example, keywords = (), {**example, **(keywords or {})}
+        call = Call(module, method, example if isinstance(example, tuple) else (example,), keywords or {}, names)
+        fields = {"layout": "torch module", "title": type(call.module).__name__} | fields
+        return cls.from_source(traced(call), call.example, call=call, **fields)
+
+    @classmethod
+    def from_source(
+        cls,
+        source: Source,
+        example: Mapping[str, Any] | None = None,
+        *,
+        title: str = "decoder",
         features: Features = "latents",
         **fields: Any,
     ) -> Self:
-        raise NotImplementedError
+        """Imports a model, and checks the graph against it. The other keywords are fields of `Model`."""
+        check_finite(dict(source.weights))
+        source = source.part([audio_output(source)])
+        arrays = None if example is None else example_for(source, example)
+        found = imported(source, arrays and {name: tuple(array.shape) for name, array in arrays.items()})
+        utterance = arrays and {each.name: each.to_engine(arrays[each.name]).numpy() for each in found.given}
+        model = cls._assembled(source, found, title, features, utterance, **fields)
+        check(model.graph, model.spec, model.reference(), model.example())
+        return model
+
+    @classmethod
+    def restored(cls, contents: Contents) -> Self:
+        """From the file that `save` wrote."""
+        saved = contents.recorded(Metadata)
+        if saved is None:
+            raise InputError("it has lost the metadata that trtwave saved with it; build from the original model")
+
+        def entries(prefix: str) -> dict[str, Any]:
+            return {
+                name.removeprefix(prefix): each for name, each in contents.entries.items() if name.startswith(prefix)
+            }
+
+        source = Source(onnx.load_from_string(contents.entries[SOURCE].tobytes()), entries(_WEIGHT))
+        found = walk(source, saved.given, saved.fixed_frames)
+        fields = {"mel": saved.mel, "sample_rate": saved.sample_rate, "saved_hash": saved.weight_hash}
+        return cls._assembled(
+            source, found, saved.title, saved.features, entries(_EXAMPLE), layout="saved by trtwave", **fields
+        )
+
+    @classmethod
+    def _assembled(
+        cls, source: Source, found: Imported, title: str, features: Features, utterance: Utterance | None, **fields: Any
+    ) -> Self:
+        graph = simplified(found.graph)
+        spec = _spec(graph, reach.min_frames(found.graph), title, features)
+        utterance = utterance or {each.name: _typical(each) for each in spec.given}
+        _check_example(spec.given, utterance)
+        found = replace(found, graph=graph)
+        return cls(
+            spec, dict(source.weights), graph=graph, utterance=utterance, source=source, imported=found, **fields
+        )
+
+    @cached_property
+    def weight_hash(self) -> str:
+        return self.saved_hash or listing.digest(self.graph)
+
+    @property
+    def metadata(self) -> Metadata:
+        found, spec = self.imported, self.spec
+        return Metadata(
+            spec.title, spec.features, found.given, found.fixed_frames, self.weight_hash, self.mel, self.sample_rate
+        )
+
+    @property
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        return (
+            {SOURCE: np.frombuffer(self.source.proto.SerializeToString(), np.uint8)}
+            | {_WEIGHT + name: np.ascontiguousarray(weight) for name, weight in self.weights.items()}
+            | {_EXAMPLE + name: np.ascontiguousarray(array) for name, array in self.utterance.items()}
+        )
+
+    def save(self, path: Path) -> None:
+        Model.save(replace(self, weights=self.tensors, saved_hash=self.weight_hash), path)
+
+    def example(self) -> dict[str, NDArray[np.float32]]:
+        return {**self.utterance, self.spec.lead.name: self.speech()}
+
+    def speech(self) -> NDArray[np.float32]:
+        """Real speech, if a mel is all that it takes."""
+        if self.spec.takes_log_mel and len(self.utterance) == 1:
+            return super().speech()
+        return self.utterance[self.spec.lead.name]
+
+    def listing(self) -> list[str]:
+        return listing.listing(self.graph)
+
+    def reference(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> SourceReference:
+        """The module, or else the ONNX model, which runs on the CPU in fp32 wherever its inputs are."""
+        if self.call is None:
+            return OnnxReference(self._session, self.imported.given, self.imported.noise, self.spec.hop).placed(
+                device, dtype
+            )
+        return self._of_module(ModuleReference, self.call, device, dtype)
+
+    def peer(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> Reference:
+        """What a benchmark runs in PyTorch: the module if there is one, and otherwise the graph."""
+        if self.call is None:
+            return GraphPeer(self.graph, device, dtype or torch.float32)
+        return self._of_module(ModulePeer, self.call, device, dtype)
+
+    def deployable(self, precision: Precision) -> DeployableDecoder:
+        return DeployableDecoder(self.graph, precision)
+
+    def _of_module(
+        self, kind: type[ModuleReference], call: Call, device: torch.device | str, dtype: torch.dtype | None
+    ) -> ModuleReference:
+        if (torch.device(device).type, dtype or torch.float32) != ("cpu", torch.float32):
+            call = call.placed(device, dtype or torch.float32)
+        return kind(call, self.imported.given, self.imported.noise, self.spec.hop).placed(device, dtype)
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self.imported.runnable)
+
+
+def audio_output(source: Source) -> str:
+    """The output whose name says that it is audio, or else the first."""
+    names = [each.name for each in source.proto.graph.output]
+    return str(
+        next((name for name in names if name.lower().startswith(("audio", "wav")) and "len" not in name), names[0])
+    )
+
+
+def example_for(source: Source, example: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    names = [each.name for each in source.proto.graph.input]
+    if missing := [name for name in names if name not in example]:
+        raise InputError(
+            f"the example has {', '.join(map(repr, example)) or 'no arrays'} and lacks {missing[0]!r}, expected one "
+            f"for each of the model's inputs: {', '.join(map(repr, names))}"
+        )
+    return {name: on_cpu(example[name]) for name in names}
+
+
+def _spec(graph: Graph, min_frames: int, title: str, features: Features) -> DecoderSpec:
+    signals, audio, field = graph.signals, graph.signals[graph.output], reach.receptive_field(graph)
+    convolutions = [op for op in graph.ops if isinstance(op, ops.Conv | ops.TransposedConv)]
+    if not convolutions:
+        raise InputError("the model has no convolution, expected a convolutional decoder")
+    min_frames = max(min_frames, reach.min_frames(graph))
+    return DecoderSpec(
+        title=title,
+        ports=tuple(map(Port.of, graph.given)),
+        noise_ports=tuple(map(Port.of, graph.noise)),
+        features=features,
+        hop=audio.rate,
+        channels=max(signals[op.name].channels for op in convolutions),
+        convolutions=len(convolutions),
+        frame_flops=sum(op.flops(signals[op.name]) for op in graph.ops),
+        structure=listing.structure_digest(graph),
+        # One frame with the context of either side alone must be long enough to run.
+        receptive_field=Context(max(field.left, min_frames - 1), max(field.right, min_frames - 1)),
+        min_frames=min_frames,
+        overhang=audio.extra,
+        streamable=reach.streamable(graph),
+    )
+
+
+def _typical(port: Input) -> NDArray[np.float32]:
+    """Values for an input of which there is no example: speech for a mel, ones for a mask, and otherwise random."""
+    rng, shape = np.random.default_rng(list(port.name.encode())), port.shape(_RANDOM_FRAMES)
+    if port.dtype == "int64":
+        return rng.integers(0, port.limit or 2, shape).astype(np.float32)
+    if port.rate and "mel" in port.name.lower():
+        return repeated(speech(port.channels), shape[1])
+    return np.ones(shape, np.float32) if "mask" in port.name.lower() else rng.standard_normal(shape, np.float32)
+
+
+def _check_example(given: Sequence[Input], utterance: Utterance) -> None:
+    for each in given:
+        values = utterance[each.name]
+        if not np.isfinite(values).all():
+            raise InputError(f"the example's {each.name!r} holds NaN or infinity, expected typical values")
+        if each.limit is not None and not 0 <= values.min() <= values.max() < each.limit:
+            raise InputError(f"the example's {each.name!r} has codes outside its codebook, which has {each.limit}")

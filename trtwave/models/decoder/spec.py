@@ -1,4 +1,4 @@
-"""What the runtime must know of a decoder. The compiler derives all of it from the graph, and the manifest stores it."""
+"""What the runtime must know of a decoder. The compiler derives it all from the graph, and the manifest stores it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +10,8 @@ from trtwave.core.arrays import HOST, Array, Arrays
 from trtwave.models.interface import Arithmetic, Spec
 from trtwave.models.noise import noise
 
-Features = Literal["log-mel", "log10-mel", "latents"]
-"""What the lead input holds: trtwave's mels, those of the transformers library's models, or anything else."""
+Features = Literal["log-mel", "latents"]
+"""What the lead input holds: a mel that the model's mel settings describe, or anything else."""
 
 NOISE_STRIDE = 1 << 48
 """Noise input k takes the seed's sample number `k * NOISE_STRIDE + row * channels + channel`."""

@@ -1,0 +1,166 @@
+"""Functions that exporters spell in several nodes, some of which a graph has no operation for."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trtwave.graph import ops
+from trtwave.graph.importer.builder import Builder, steady
+from trtwave.graph.importer.node import Node, rule
+from trtwave.graph.importer.values import Idiom, Known, Unsupported, Value, View
+
+
+@dataclass(frozen=True, eq=False)
+class Sign(Idiom):
+    """`x > 0` or `x < 0`, on the way to a leaky ReLU or an ELU that is written with `where`."""
+
+    refusal = "it uses a comparison of a signal for something other than a leaky ReLU or an ELU"
+    of: View
+    positive: bool
+
+
+@rule("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+def compare(builder: Builder, node: Node) -> Value:
+    first = isinstance(node.inputs[0], View)
+    if not isinstance(bound := node.inputs[first], Known) or bound.at(0).any():
+        raise Unsupported("it compares a signal with something other than zero")
+    return Sign(node.view(not first), node.kind.startswith("Greater") == first)
+
+
+@rule("Where")
+def where(builder: Builder, node: Node) -> Value:
+    condition, choices = node.inputs[0], [node.tensor(1), node.tensor(2)]
+    if isinstance(condition, Known) and len(truths := np.unique(np.concatenate(condition.arrays, None))) == 1:
+        return choices[0 if truths[0] else 1]
+    if not isinstance(condition, Sign):
+        raise Unsupported("it chooses between signals by a mask")
+    x, (above, below) = condition.of, choices if condition.positive else choices[::-1]
+    if isinstance(above, View) and above.same(x):
+        if isinstance(below, Known) and not below.at(0).any():
+            return builder.activation(x, "leaky_relu", 0)
+        if isinstance(below, View) and below.channels.shape == x.channels.shape:
+            inner, scale, shift = _unscaled(builder, below)
+            if _holds(builder, inner, x) and not shift.any():
+                return builder.activation(x, "leaky_relu", scale)
+            op = builder.ops.get(inner)
+            exponential = isinstance(op, ops.Activation) and op.function == "exp" and _holds(builder, op.inputs[0], x)
+            if exponential and np.array_equal(scale, -shift):
+                return builder.activation(x, "elu", scale)
+    raise Unsupported(Sign.refusal)
+
+
+def _unscaled(builder: Builder, view: View) -> tuple[str, ops.Floats, ops.Floats]:
+    """The signal of which a view is an affine function, with the scale and the shift in the view's shape."""
+    signal, count = builder.select(view), view.channels.size
+    scale, shift = np.ones(count, np.float32), np.zeros(count, np.float32)
+    while isinstance(op := builder.ops.get(signal), ops.Affine):
+        signal, scale, shift = op.inputs[0], scale * op.scale, scale * op.shift + shift
+    return signal, scale.reshape(view.channels.shape), shift.reshape(view.channels.shape)
+
+
+def _holds(builder: Builder, signal: str, view: View) -> bool:
+    """Whether a signal is what `Builder.select` makes of a view."""
+    op, channels = builder.ops.get(signal), tuple(view.channels.ravel().tolist())
+    if signal == view.signal:
+        return channels == tuple(range(builder.signals[signal].channels))
+    return isinstance(op, ops.Select) and (op.inputs[0], op.channels) == (view.signal, channels)
+
+
+@dataclass(frozen=True, eq=False)
+class Moment(Idiom):
+    """A step of `(x - mean) / sqrt(mean((x - mean) ** 2) + epsilon)`, where the means are over time."""
+
+    refusal = "it uses a mean over the whole utterance for something other than an instance norm"
+    of: View
+    step: Literal["mean", "centred", "squared", "variance", "deviation", "inverse deviation"]
+    epsilon: float = 0.0
+
+
+def normalised(builder: Builder, node: Node) -> Value:
+    """The next step of an instance norm, for any node that reads a `Moment`."""
+    moments = [each for each in node.inputs if isinstance(each, Moment)]
+    moment = max(moments, key=lambda each: each.epsilon)
+    x = moment.of
+
+    def role(value: Value | None) -> object:
+        if isinstance(value, Moment):
+            return value.step if value.of.same(x) else None
+        if isinstance(value, Known) and value.constant and value.at(0).size == 1:
+            return float(value.at(0).item())
+        return "x" if isinstance(value, View) and value.same(x) else None
+
+    match node.kind, *map(role, node.inputs):
+        case "Sub", "x", "mean":
+            return replace(moment, step="centred")
+        case ("Mul", "centred", "centred") | ("Pow", "centred", 2):
+            return replace(moment, step="squared")
+        case "ReduceMean", "squared", *_ if node.axes(1, x.rank) == [x.time] and node.get("keepdims", 1):
+            return replace(moment, step="variance")
+        case ("Add", "variance", float(epsilon)) | ("Add", float(epsilon), "variance"):
+            return replace(moment, epsilon=moment.epsilon + epsilon)
+        case ("Sqrt", "variance") | ("Pow", "variance", 0.5):
+            return replace(moment, step="deviation")
+        case ("Reciprocal", "deviation") | ("Div", 1, "deviation") | ("Pow", "variance", -0.5):
+            return replace(moment, step="inverse deviation")
+        case (
+            ("Div", "centred", "deviation")
+            | ("Mul", "centred", "inverse deviation")
+            | ("Mul", "inverse deviation", "centred")
+        ):
+            return builder.along_time(x, ops.InstanceNorm, epsilon=moment.epsilon)
+    raise Unsupported(Moment.refusal)
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt(Idiom):
+    """A few of a signal's first rows, times constants, on the way to being written back.
+
+    That is how a traced inverse STFT divides by its window: `audio[:, rows] /= window[rows]`.
+    """
+
+    refusal = "it uses rows that were picked from time by their numbers"
+    of: View
+    rows: NDArray[np.int64]
+    gains: ops.Floats
+
+
+def rescaled(builder: Builder, node: Node) -> Value:
+    """The product or quotient of an `Excerpt` and a constant."""
+    excerpt, factors = node.inputs[0], node.constant(1).ravel()
+    if (
+        not isinstance(excerpt, Excerpt)
+        or node.kind not in ("Mul", "Div")
+        or factors.size not in (1, excerpt.rows.size)
+    ):
+        raise Unsupported(Excerpt.refusal)
+    return replace(excerpt, gains=excerpt.gains * factors if node.kind == "Mul" else excerpt.gains / factors)
+
+
+@rule("ScatterND")
+def scatter(builder: Builder, node: Node) -> Value:
+    view, excerpt = node.view(), node.inputs[2]
+    if not (
+        isinstance(excerpt, Excerpt) and excerpt.of.same(view) and view.channels.size == 1 and view.time is not None
+    ):
+        raise Unsupported("it writes into a part of a signal")
+    places = node.constant(1)
+    if places.shape[-1] != view.rank or not np.array_equal(places[..., view.time].ravel(), excerpt.rows):
+        raise Unsupported("it moves rows of a signal to other places")
+    gains = np.ones(excerpt.rows.max() + 1, np.float32)
+    gains[excerpt.rows] = excerpt.gains
+    # The first difference of a signal of ones is an impulse at the first row, whose response is the gains.
+    envelope = builder.ones(view.length)
+    for taps, bias in ([-1, 1], 0), (gains[::-1] - 1, 1):
+        weight, padding = np.array([[taps]], np.float32), (len(taps) - 1, 0)
+        envelope = builder.emit(ops.Conv, envelope, weight=weight, bias=np.full(1, bias, np.float32), padding=padding)
+    return builder.view(builder.emit(ops.Multiply, builder.rows(view), envelope), view.channels.shape, view.time)
+
+
+def as_signal(builder: Builder, known: Known) -> View:
+    """A tensor that is as long as the utterance and does not change along it, such as the ones under a window."""
+    time, length = builder.time_of(builder.shapes(known))
+    if (values := steady(known, time, known.rank)) is None:
+        raise Unsupported("one of its inputs depends on the position in the utterance")
+    return builder.affine(View(builder.ones(length), np.zeros(values.shape, np.intp), time, length), values)

@@ -1,0 +1,189 @@
+"""Rules for nodes that move rows along time: padding, cropping, resizing and shuffling."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial, reduce
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trtwave.graph import ops
+from trtwave.graph.importer.builder import BAKED, Builder, steady
+from trtwave.graph.importer.idioms import Excerpt
+from trtwave.graph.importer.node import Node, rule, same_at_every_length
+from trtwave.graph.importer.values import Known, Unsupported, Value, View, in_order, with_size
+
+_TO_THE_END = 1 << 30
+"""Exporters write an open end as the largest integer of some type."""
+_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
+_NEAREST = {
+    ("asymmetric", "floor"),
+    ("tf_half_pixel_for_nn", "floor"),
+    *((way, f"round_prefer_{to}") for way in ("half_pixel", "pytorch_half_pixel") for to in ("floor", "ceil")),
+}
+"""The settings of `Resize` that repeat each row, when the factor is whole."""
+
+
+@rule("Pad")
+def pad(builder: Builder, node: Node) -> Value:
+    view, mode = node.view(), node.get("mode", "constant")
+    widths = zip(node.axes(3, view.rank, range(view.rank)), node.constant(1, "pads").reshape(2, -1).T, strict=True)
+    padded = {axis: tuple(each.tolist()) for axis, each in widths if each.any()}
+    if not padded:
+        return view
+    if list(padded) != [view.time]:
+        raise Unsupported("it pads another axis than time")
+    if mode not in _MODES:
+        raise Unsupported(f"it pads in the mode {mode!r}, expected a constant, reflection or replication")
+    (padding,), value = padded.values(), node.constant(2, "value", 0).item() if mode == "constant" else 0
+    if min(padding) < 0:
+        view = builder.along_time(view, ops.Pad, padding=tuple(min(each, 0) for each in padding))
+    view = builder.affine(view, shift=-value)
+    view = builder.along_time(view, ops.Pad, padding=tuple(max(each, 0) for each in padding), mode=_MODES[mode])
+    return builder.affine(view, shift=value)
+
+
+def sliced(builder: Builder, view: View, cuts: Sequence[slice]) -> tuple[View, int]:
+    """A range of rows, given for each trial length, and how many rows lie after its end."""
+    step, lengths = cuts[0].step, [view.length.at(frames) for frames in builder.trials]
+    if step < 1:
+        raise Unsupported("it reverses time")
+    if not builder.fixed and all(cut.stop == cuts[0].stop for cut in cuts) and 0 <= cuts[0].stop < _TO_THE_END:
+        raise Unsupported(f"it keeps the rows up to {cuts[0].stop} of an utterance of any length. {BAKED}")
+    ranges = [(range(length)[cut], length) for cut, length in zip(cuts, lengths, strict=True)]
+    before, after = same_at_every_length([(kept.start, n - kept.stop) for kept, n in ranges], "the part that it drops")
+    if step > 1:
+        return filtered(builder, view, [1], padding=(-before, -after), stride=step), after
+    return builder.along_time(view, ops.Pad, padding=(-before, -after)) if before or after else view, after
+
+
+def gathered(builder: Builder, view: View, rows: Known) -> Value:
+    """Rows by their numbers: each of them several times, or a few at the start."""
+    lengths = [view.length.at(frames) for frames in builder.trials]
+    factor = rows.at(0).size // lengths[0]
+    if factor and all(np.array_equal(rows.at(n), np.arange(each).repeat(factor)) for n, each in enumerate(lengths)):
+        return builder.along_time(view, ops.Repeat, factor=factor)
+    if rows.constant and rows.at(0).min(initial=0) >= 0:
+        return Excerpt(view, rows.at(0).ravel(), np.ones(rows.at(0).size, np.float32))
+    raise Unsupported("it picks rows of time by their numbers")
+
+
+def joined(builder: Builder, parts: Sequence[View | Known], time: int) -> View:
+    """One signal, with rows of constants or of vectors before and after it."""
+    timed = [index for index, each in enumerate(parts) if isinstance(each, View) and each.time is not None]
+    if len(timed) > 1:
+        raise Unsupported("it joins signals end to end in time")
+    view = parts[timed[0]]
+    assert isinstance(view, View)
+    sizes = [
+        0 if each is view else same_at_every_length([shape[time] for shape in builder.shapes(each)], "its padding")
+        for each in parts
+    ]
+    before, after = sum(sizes[: timed[0]]), sum(sizes[timed[0] :])
+    terms = [builder.emit(ops.Pad, builder.rows(view), padding=(before, after))]
+    for index, part in enumerate(parts):
+        if part is view or (isinstance(part, Known) and not part.at(0).any()):
+            continue
+        values = steady(part, time, view.rank) if isinstance(part, Known) else None
+        if len(parts) > 2 or (values is None and (isinstance(part, Known) or sizes[index] > 1)):
+            raise Unsupported("it adds rows that differ from one another, such as a cache of earlier ones")
+        inside = builder.view(builder.emit(ops.Pad, builder.ones(view.length), padding=(before, after)), (1,), 0)
+        outside = builder.affine(inside, -1, 1).signal
+        if isinstance(part, View):
+            terms.append(builder.emit(ops.Multiply, builder.select(part), outside))
+        else:
+            spread = replace(view, signal=outside, channels=np.zeros_like(view.channels))
+            terms.append(builder.affine(spread, values).signal)
+    return builder.view(reduce(partial(builder.emit, ops.Add), terms), view.channels.shape, time)
+
+
+@rule("Resize", "Upsample")
+def resize(builder: Builder, node: Node) -> Value:
+    view, old = node.view(), node.opset < 11
+    factor = _factor(builder, node, view)
+    mode = node.get("mode", "nearest")
+    way = node.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
+    rounding = node.get("nearest_mode", "floor" if old else "round_prefer_floor")
+    if factor == 1:
+        return view
+    if mode == "nearest" and factor.denominator == 1 and (way, rounding) in _NEAREST:
+        return builder.along_time(view, ops.Repeat, factor=int(factor))
+    if mode == "nearest" and factor.numerator == 1 and (way, rounding) == ("asymmetric", "floor"):
+        return filtered(builder, view, [1], padding=(0, 1 - factor.denominator), stride=factor.denominator)
+    if mode == "linear" and factor.denominator == 1 and way in ("half_pixel", "pytorch_half_pixel"):
+        return _interpolated(builder, view, int(factor))
+    raise Unsupported(
+        f"it resizes by {factor} in the mode {mode!r} with {way!r} coordinates, expected nearest or linear upsampling "
+        "by a whole factor, without align_corners"
+    )
+
+
+def _factor(builder: Builder, node: Node, view: View) -> Fraction:
+    """By which a `Resize` stretches time."""
+    axes, shapes = [axis % view.rank for axis in node.get("axes", range(view.rank))], builder.shapes(view)
+    if node.has(3):
+        sizes = [dict(zip(axes, node.known(3).at(n).tolist(), strict=True)) for n in range(len(shapes))]
+        trials = [[Fraction(new[axis], old[axis]) for axis in axes] for new, old in zip(sizes, shapes, strict=True)]
+        factors = same_at_every_length(trials, "its factor")
+        node.loosened |= {2: np.array(factors, np.float32), 3: np.zeros(0, np.int64)}
+    else:
+        scales = node.constant(1 if node.opset < 11 else 2, "scales").tolist()
+        factors = [Fraction(each).limit_denominator(10_000) for each in scales]
+    stretched = {axis: each for axis, each in zip(axes, factors, strict=True) if each != 1}
+    if stretched.keys() - {view.time}:
+        raise Unsupported("it resizes another axis than time")
+    return next(iter(stretched.values()), Fraction(1))
+
+
+def _interpolated(builder: Builder, view: View, factor: int) -> View:
+    """Linear upsampling is a transposed convolution with a triangle, of a signal whose end rows are replicated."""
+    reach = factor // 2
+    taps = 1 - np.abs((np.arange(-reach, factor + reach) + 0.5) / factor - 0.5)
+    view = builder.along_time(view, ops.Pad, padding=(1, 1), mode="replicate")
+    return filtered(builder, view, taps, ops.TransposedConv, stride=factor, crop=(factor + reach,) * 2)
+
+
+def filtered(
+    builder: Builder,
+    view: View,
+    taps: ArrayLike,
+    kind: type[ops.Conv | ops.TransposedConv] = ops.Conv,
+    **fields: object,
+) -> View:
+    """The same filter on every channel."""
+    count = view.channels.size
+    weight = np.tile(np.asarray(taps, np.float32), (count, 1, 1))
+    return builder.along_time(view, kind, weight=weight, bias=np.zeros(count, np.float32), depthwise=True, **fields)
+
+
+def interleaved(builder: Builder, view: View, factor: int) -> View:
+    """From [outer, rows, factor * inner] to [outer, rows * factor, inner]: a pixel shuffle, or a repeat."""
+    if factor == 1:
+        return view
+    phases = view.channels.reshape(len(view.channels), factor, -1)
+    if (phases == phases[:, :1]).all():
+        return builder.along_time(replace(view, channels=phases[:, :1]), ops.Repeat, factor=factor)
+    weight = np.ascontiguousarray(_shuffle(phases.shape))
+    bias = np.zeros(weight.shape[1], np.float32)
+    signal = builder.emit(ops.TransposedConv, builder.rows(view), weight=weight, bias=bias, stride=factor)
+    return builder.view(signal, phases.shape, 1)
+
+
+def deinterleaved(builder: Builder, view: View, factor: int) -> View:
+    """From [outer, rows * factor, inner] to [outer, rows, factor * inner]."""
+    if factor == 1:
+        return view
+    outer, _, inner = view.channels.shape
+    weight = np.ascontiguousarray(_shuffle((outer, factor, inner)))
+    signal = builder.emit(
+        ops.Conv, builder.rows(view), weight=weight, bias=np.zeros(len(weight), np.float32), stride=factor
+    )
+    return builder.view(signal, (outer, 1, factor * inner), 1)
+
+
+def _shuffle(shape: tuple[int, ...]) -> ops.Floats:
+    """Weights of 0 and 1 [outer * factor * inner, outer * inner, factor] between the two forms of a shuffle."""
+    weight = np.zeros((np.prod(shape), shape[0] * shape[2], shape[1]), np.float32)
+    weight[in_order(shape), in_order(with_size(shape, 1, 1)), in_order((1, shape[1], 1))] = 1
+    return weight

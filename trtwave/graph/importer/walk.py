@@ -1,0 +1,196 @@
+"""Walks an ONNX model's nodes in order, with a value for each tensor, and builds the graph on the way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from trtwave.errors import InputError
+from trtwave.graph import ops
+from trtwave.graph.graph import Graph
+from trtwave.graph.importer import idioms, layers, layout, pointwise, timeline  # noqa: F401 (they fill RULES)
+from trtwave.graph.importer.binding import Binding, Draw
+from trtwave.graph.importer.builder import Builder
+from trtwave.graph.importer.node import RULES, Node, module_of
+from trtwave.graph.importer.source import Source, nodes_of, reads
+from trtwave.graph.importer.values import Known, Unsupported, Value, View, with_size
+
+TRIALS = 61, 64, 99
+"""The lengths in frames at which shapes are followed. No rounding to a multiple leaves all three as they are."""
+
+_DOMAINS = "", "ai.onnx", "com.microsoft"
+NOISE = "RandomNormal", "RandomNormalLike"
+RANDOM = *NOISE, "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"
+_REASONS = {
+    "it carries a state from row to row, which a convolutional decoder does not": ("LSTM", "GRU", "RNN", "CumSum"),
+    "it is part of attention or of a classifier, which a convolutional decoder has not": ("Softmax", "Attention"),
+    "trtwave has no norm over channels": ("LayerNormalization", "RMSNormalization", "GroupNormalization"),
+    "trtwave has no error function. It takes GELU with approximate='tanh'": ("Erf",),
+    "trtwave draws only Gaussian noise": RANDOM[len(NOISE) :],
+}
+WHY_NOT = {operator: reason for reason, operators in _REASONS.items() for operator in operators}
+
+
+class Refused(InputError):
+    """A node that cannot be taken."""
+
+    def __init__(self, node: onnx.NodeProto, index: int, cause: Unsupported) -> None:
+        module = module_of(node)
+        place = f"node {node.name!r}" if node.name else f"the node that gives {node.output[0]!r}"
+        super().__init__(f"{place} ({node.op_type}{module and f', in {module}'}) cannot be compiled: {cause}")
+        self.node, self.index, self.cause = node, index, cause
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    graph: Graph
+    """As the nodes spell it, before any pass."""
+    given: tuple[Binding, ...]
+    noise: tuple[Draw, ...]
+    fixed_frames: int | None
+    """The one length that the model was exported for, if it was."""
+    runnable: Source
+    """The source with its noise as inputs, and without a fixed length."""
+
+
+def walk(source: Source, given: Sequence[Binding], fixed_frames: int | None = None) -> Imported:
+    """Imports a model with one output, whose inputs are as `given` says."""
+    walker = _Walker(source, Builder(given, TRIALS if fixed_frames is None else [fixed_frames]))
+    nodes, (output,) = source.proto.graph.node, source.proto.graph.output
+    last_reader = {name: index for index, node in enumerate(nodes) for name in reads(node)}
+    for index, node in enumerate(nodes):
+        try:
+            walker.visit(node)
+        except Unsupported as cause:
+            raise Refused(node, index, cause) from None
+        for name in node.input:
+            if last_reader.get(name) == index and name != output.name:
+                walker.values.pop(name, None)
+    audio, builder = walker.values.get(output.name), walker.builder
+    if not isinstance(audio, View) or audio.time is None or audio.channels.size != 1 or not builder.ops:
+        found = f"has the shape {_symbolic(audio)}" if isinstance(audio, View) else "is not computed from its inputs"
+        raise NoAudio(f"the model's result {found}, expected one channel of audio")
+    graph = builder.graph(builder.rows(audio))
+    return Imported(graph, tuple(given), tuple(builder.noise), fixed_frames, walker.runnable())
+
+
+class NoAudio(InputError):
+    """Every node could be taken, but the result is no waveform."""
+
+
+def _symbolic(view: View) -> str:
+    return f"[{', '.join('time' if axis == view.time else str(n) for axis, n in enumerate(view.channels.shape))}]"
+
+
+class _Walker:
+    def __init__(self, source: Source, builder: Builder) -> None:
+        self.source, self.builder = source, builder
+        self.values: dict[str, Value] = {name: Known((weight,)) for name, weight in source.weights.items()}
+        self.values |= {each.name: builder.take(each) for each in builder.given}
+        self._take_constants(source.proto.graph)
+        self._evaluators: dict[tuple[object, ...], ReferenceEvaluator] = {}
+        self._loosened: dict[str, dict[int, NDArray[Any]]] = {}
+        self._draws: dict[str, str] = {}
+
+    def _take_constants(self, graph: onnx.GraphProto) -> None:
+        self.values |= {each.name: Known((numpy_helper.to_array(each),)) for each in graph.initializer}
+
+    def visit(self, proto: onnx.NodeProto) -> None:
+        if missing := [name for name in proto.input if name and name not in self.values]:
+            raise Unsupported(f"no earlier node gives its input {missing[0]!r}")
+        node = Node(proto, [self.values[name] if name else None for name in proto.input], self.source.opset)
+        results = self._results(node)
+        self.values.update(zip(proto.output, results if isinstance(results, tuple) else (results,), strict=False))
+        if node.loosened and self.builder.fixed:
+            self._loosened[proto.output[0]] = node.loosened
+
+    def _results(self, node: Node) -> Value | tuple[Value, ...]:
+        if node.kind == "If":
+            return self._branch(node)
+        known = all(isinstance(each, Known | None) for each in node.inputs)
+        # A convolution of ones that are as long as the utterance is how an inverse STFT sums its windows.
+        sums_windows = node.kind in ("Conv", "ConvTranspose") and known and not node.known(0).constant
+        if known and not sums_windows and node.kind not in RANDOM:
+            return self._evaluated(node)
+        self.builder.place = module_of(node.proto)
+        if node.kind in NOISE:
+            return self._noise(node)
+        if any(isinstance(each, idioms.Moment) for each in node.inputs):
+            return idioms.normalised(self.builder, node)
+        if node.kind not in RULES or node.proto.domain not in _DOMAINS:
+            raise Unsupported(WHY_NOT.get(node.kind, "trtwave has no operation for it"))
+        try:
+            return RULES[node.kind](self.builder, node)
+        except (ValueError, IndexError, ZeroDivisionError) as error:  # NumPy's, for shapes that do not fit.
+            raise Unsupported(f"the shapes of its inputs do not fit ({error})") from error
+
+    def _branch(self, node: Node) -> tuple[Value, ...]:
+        if not isinstance(condition := node.inputs[0], Known) or not condition.constant:
+            raise Unsupported("the way that it branches depends on the inputs")
+        branch = node.get("then_branch" if condition.at(0).item() else "else_branch")
+        self._take_constants(branch)
+        for inner in branch.node:
+            self.visit(inner)
+        return tuple(self.values[each.name] for each in branch.output)
+
+    def _evaluated(self, node: Node) -> tuple[Value, ...]:
+        """Computes a node whose inputs are all known, with ONNX's reference implementation."""
+        if node.kind == "Constant" and "value" in node.attributes:
+            return (Known((numpy_helper.to_array(node.get("value")),)),)
+        inputs = {f"in{index}": each for index, each in enumerate(node.inputs) if isinstance(each, Known)}
+        trials = range(1 if all(each.constant for each in inputs.values()) else len(self.builder.trials))
+        try:
+            evaluator = self._evaluator(node, list(inputs))
+            with np.errstate(all="ignore"):
+                results = [evaluator.run(None, {name: each.at(n) for name, each in inputs.items()}) for n in trials]
+        except Exception as error:  # Each operator raises whatever NumPy does.
+            raise Unsupported(f"its constant result cannot be computed ({str(error)[:200]})") from error
+        return tuple(Known.of(*each) for each in zip(*results, strict=True))
+
+    def _evaluator(self, node: Node, inputs: list[str]) -> ReferenceEvaluator:
+        proto = node.proto
+        outputs = [f"out{index}" for index in range(len(proto.output))]
+        key = proto.domain, node.kind, *inputs, *outputs, *(each.SerializeToString() for each in proto.attribute)
+        if key not in self._evaluators:
+            names = [name and f"in{index}" for index, name in enumerate(proto.input)]
+            alone = helper.make_node(node.kind, names, outputs, domain=proto.domain)
+            alone.attribute.extend(proto.attribute)
+            declared = ([onnx.ValueInfoProto(name=name) for name in each] for each in (inputs, outputs))
+            self._evaluators[key] = ReferenceEvaluator(helper.make_graph([alone], "", *declared), {"": node.opset})
+        return self._evaluators[key]
+
+    def _noise(self, node: Node) -> View:
+        builder = self.builder
+        like = node.tensor(0) if node.inputs else Known.of(np.empty(node.get("shape"), bool))
+        shapes = builder.shapes(like)
+        time, length = (like.time, like.length) if isinstance(like, View) else builder.time_of(shapes)
+        if time is not None and length.extra > 0:
+            raise Unsupported(f"its noise has {length.extra} rows more than a whole number for each frame")
+        name = next(f"noise{n}" for n in range(len(builder.signals) + 1) if f"noise{n}" not in builder.signals)
+        short, scale, mean = -min(length.extra, 0), node.get("scale", 1.0), node.get("mean", 0.0)
+        binding = Draw(name, with_size(shapes[0], time, 1), time, length.rate, False, False, short, scale, mean)
+        builder.noise.append(binding)
+        self._draws[node.proto.output[0]] = name
+        view = builder.take(binding)
+        if short:
+            view = builder.along_time(view, ops.Pad, padding=(0, -short))
+        return builder.affine(view, scale, mean)
+
+    def runnable(self) -> Source:
+        output = self.source.proto.graph.output[0].name
+        source = self.source.part([output])
+        graph = source.proto.graph
+        for node in nodes_of(graph):
+            result = node.output[0]
+            for index, value in self._loosened.get(result, {}).items():
+                node.input[index] = f"{result}/any_length{index}" if value.size else ""
+                graph.initializer.append(numpy_helper.from_array(value, node.input[index]))
+            if name := self._draws.get(result):
+                node.CopyFrom(helper.make_node("Identity", [name], [result]))
+                graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+        return source.part([output])

@@ -1,0 +1,95 @@
+"""A decoder's source, which takes the engine form and given noise. It owes nothing to the graph, which it judges."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from trtwave.errors import InputError
+from trtwave.graph.importer.binding import Binding, Draw
+from trtwave.graph.importer.source import Session
+from trtwave.models.decoder.trace import Call
+from trtwave.models.reference import Reference
+
+
+class SourceReference(Reference):
+    def __init__(self, given: Sequence[Binding], noise: Sequence[Draw], hop: int) -> None:
+        super().__init__()
+        self.given, self.noise, self.hop = given, noise, hop
+        self.like = nn.Parameter(torch.zeros(()), requires_grad=False)
+
+    def forward(self, /, *arrays: Tensor, **named: Tensor) -> Tensor:
+        """Each utterance runs alone. Its audio is cut to a whole number of frames, or filled with silence."""
+        inputs = dict(zip((each.name for each in (*self.given, *self.noise)), arrays, strict=False)) | named
+        batch, _, frames = inputs[next(each.name for each in self.given if each.rate == 1)].shape
+        audio = self.batch(inputs, batch)
+        return nn.functional.pad(audio, (0, frames * self.hop - audio.shape[1]))
+
+    def batch(self, inputs: Mapping[str, Tensor], size: int) -> Tensor:
+        return torch.stack([self.whole({name: x[row : row + 1] for name, x in inputs.items()}) for row in range(size)])
+
+    def whole(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """All the samples that the source gives for a batch of one."""
+        given, noise = ({e.name: e.to_source(inputs[e.name]) for e in group} for group in (self.given, self.noise))
+        return self.run(given, noise).flatten()
+
+    def run(self, given: Mapping[str, Tensor], noise: Mapping[str, Tensor]) -> Tensor:
+        raise NotImplementedError
+
+
+class OnnxReference(SourceReference):
+    """ONNX Runtime computes it on the CPU in fp32, wherever the inputs are."""
+
+    def __init__(self, session: Session, given: Sequence[Binding], noise: Sequence[Draw], hop: int) -> None:
+        super().__init__(given, noise, hop)
+        self.session = session
+
+    def run(self, given: Mapping[str, Tensor], noise: Mapping[str, Tensor]) -> Tensor:
+        (audio,) = self.session.run({name: tensor.cpu().numpy() for name, tensor in (*given.items(), *noise.items())})
+        return torch.from_numpy(audio).to(self.like)
+
+
+class ModuleReference(SourceReference):
+    def __init__(self, call: Call, given: Sequence[Binding], noise: Sequence[Draw], hop: int) -> None:
+        super().__init__(given, noise, hop)
+        self.call = call
+
+    def run(self, given: Mapping[str, Tensor], noise: Mapping[str, Tensor]) -> Tensor:
+        if not noise:
+            return self.call.named(given)
+        with _GivenNoise(iter(noise.values())):
+            return self.call.named(given)
+
+    def _input_like(self) -> Tensor:
+        return self.like
+
+
+class ModulePeer(ModuleReference):
+    """The module as its users call it, for a benchmark: on a whole batch at once, and drawing its own noise."""
+
+    def batch(self, inputs: Mapping[str, Tensor], size: int) -> Tensor:
+        if not all(each.batched for each in self.given):
+            return super().batch(inputs, size)
+        return self.call.named({each.name: each.to_source(inputs[each.name]) for each in self.given}).reshape(size, -1)
+
+
+class _GivenNoise(TorchFunctionMode):
+    """Answers each of a module's Gaussian draws with the next of the given tensors."""
+
+    def __init__(self, draws: Iterator[Tensor]) -> None:
+        super().__init__()
+        self._draws = draws
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func not in (torch.randn, torch.randn_like):
+            return func(*args, **kwargs or {})
+        # The draw is made all the same, for its shape and type, but from no generator that the caller could notice.
+        drawn = func(*args, **{**(kwargs or {}), "device": "meta"})
+        given = next(self._draws, None)
+        if given is None or given.shape != drawn.shape:
+            raise InputError(f"the module draws noise {list(drawn.shape)} that its audio does not depend on")
+        return given.to(drawn.dtype)
