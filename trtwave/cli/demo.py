@@ -37,6 +37,6 @@ def run(args: argparse.Namespace) -> None:
     on_gpu = any(verdict.status == "passed" and verdict.device != "CPU" for _, verdict in report.verdicts)
     with progress.step("Vocoding the demo sentence"), load(bundle, device=None if on_gpu else "cpu") as vocoder:
         audio = vocoder(np.load(DEMO_MEL), seed=0, denoise=0.01)
-    rate, place = vocoder.mel_settings.sample_rate, "CPU" if vocoder.device is None else "GPU"
+    rate, place = report.bundle.sample_rate, "CPU" if vocoder.device is None else "GPU"
     write_wav(wav, audio, rate)
     console.say(f"Wrote {wav}: {len(audio) / rate:.1f} s of speech, from {vocoder.backend} on the {place}")

@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save-polygraphy", type=Path, metavar="DIR", help="save the golden cases as Polygraphy's inputs and outputs")
     add("--json", action="store_true", help="print the results as JSON")
     add = parser.add_argument_group("on your own speech, with the engine that would be loaded").add_argument
-    add("--mel", action="extend", nargs="+", type=Path, metavar="FILE", help="mels or recordings to verify on")
-    add("--mel-scale", choices=SCALES, help="the scale that the mels are in (default: ln)")
-    add("--sigma", type=float, help="the noise's standard deviation (default: 0.6)")
+    add("--mel", action="extend", nargs="+", type=Path, metavar="FILE", help="mels, recordings or named inputs")
+    add("--mel-scale", choices=SCALES, help="the scale that the mels are in (default: the voice's own)")
+    add("--sigma", type=float, help="the noise's standard deviation (default: the model's, 0.6 for WaveGlow)")
     add("--save-audio", type=Path, metavar="DIR", help="write the worst five, from both sides, with a picture of each")
 
 

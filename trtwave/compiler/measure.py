@@ -91,7 +91,8 @@ def _other_speaker(spec: Spec, utterance: dict[str, Signal], row: int) -> dict[s
 def stream_context(model: Model[Spec]) -> Context:
     """The receptive field, which is exact for any input, unless a sentence of real speech shows that less will do."""
     spec = model.spec
-    if spec.takes_log_mel and spec.streamable and len(spec.given) == 1:
+    has_real_speech = spec.takes_log_mel and not (model.mel and model.mel.front_end.unknown)
+    if has_real_speech and spec.streamable and len(spec.given) == 1:
         return measure_context(model, model.example()[spec.lead.name])
     return spec.receptive_field
 

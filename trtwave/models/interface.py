@@ -14,6 +14,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from trtwave.audio.settings import MelSettings
+from trtwave.audio.styles import from_natural
 from trtwave.bundle.cases import MEL
 from trtwave.bundle.inputs import Input
 from trtwave.bundle.manifest import Fact
@@ -22,6 +23,7 @@ from trtwave.checkpoints.containers import METADATA_KEY, Contents
 from trtwave.checkpoints.weights import Weights
 from trtwave.core.arrays import HOST, Array, Arrays
 from trtwave.core.precision import Precision
+from trtwave.models.speech import speech
 
 if TYPE_CHECKING:
     import torch
@@ -172,10 +174,9 @@ class Model(ABC, Generic[S]):
         raise NotImplementedError
 
     def speech(self) -> NDArray[np.float32]:
-        """Its first input [bands, T] for a sentence of real speech."""
-        from trtwave.models.workload import speech
-
-        return speech(self.spec.bands)
+        """The mel [bands, T] of a sentence of real speech, as the voice's own front end would give it."""
+        mel = speech(self.spec.bands)
+        return from_natural(mel, self.mel) if self.mel else mel
 
     def example(self) -> dict[str, NDArray[np.float32]]:
         """One utterance of typical values for `spec.given`, in the engine form and without the batch axis.

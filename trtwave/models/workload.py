@@ -1,7 +1,6 @@
-"""The speech that verification, autotuning and the benchmarks run."""
+"""The inputs that verification, autotuning and the benchmarks run, at any size."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +10,11 @@ from trtwave.bundle.shapes import Shape
 from trtwave.core.arrays import Array
 from trtwave.models.interface import Spec
 from trtwave.models.segment import Segment
+from trtwave.models.speech import DEMO_MEL, speech
 
-DEMO_MEL = Path(__file__).with_name("hello.npy")
-"""The mel of one sentence: a float32 [80, frames] array, for `numpy.load`."""
+__all__ = ["DEMO_MEL", "SIGMA", "repeated", "segments_of", "speech", "speech_case", "stretch"]
 
 SIGMA = 0.6
-
-
-def speech(bands: int) -> NDArray[np.float32]:
-    """The demo sentence's mel, stretched or squeezed along frequency to this many bands."""
-    mel: NDArray[np.float32] = np.load(DEMO_MEL)
-    return mel.take(np.linspace(0, len(mel) - 1, bands).round().astype(np.intp), axis=0)
 
 
 def repeated(signal: Array, rows: int, start: int = 0) -> NDArray[np.float32]:

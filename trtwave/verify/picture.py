@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from trtwave.audio.settings import MelSettings
 from trtwave.bundle.scoring import MAX_FRAME_ERROR
 from trtwave.core.files import atomic
 from trtwave.runtime.vocoder import Vocoder
@@ -15,12 +16,8 @@ _MAX_COLUMNS = 2000
 
 def draw(path: Path, title: str, vocoder: Vocoder, reference: Audio, engine: Audio) -> None:
     """Writes a PNG of both mels, their difference, and each frame's error against its threshold."""
-    settings = vocoder.mel_settings
-    seconds, expected, actual = (
-        len(reference) / settings.sample_rate,
-        mel_of(vocoder, reference),
-        mel_of(vocoder, engine),
-    )
+    seconds = len(reference) / (vocoder.sample_rate or MelSettings.sample_rate)
+    expected, actual = mel_of(vocoder, reference), mel_of(vocoder, engine)
     figure = Figure(figsize=(11, 8), layout="constrained")
     figure.suptitle(title, parse_math=False)
     *panels, errors = figure.subplots(4, sharex=True)
@@ -35,7 +32,7 @@ def draw(path: Path, title: str, vocoder: Vocoder, reference: Audio, engine: Aud
         panel.set(title=name, ylabel="Mel band")
         figure.colorbar(image, label="ln(magnitude)", pad=0.01)
 
-    power = np.square(engine - reference, dtype=np.float64).reshape(-1, settings.hop).mean(1)
+    power = np.square(engine - reference, dtype=np.float64).reshape(-1, vocoder.spec.hop).mean(1)
     decibels = _narrowed(10 * np.log10(np.maximum(power / max(np.square(reference).mean(), 1e-30), 1e-15)))
     errors.stairs(decibels, np.linspace(0, seconds, len(decibels) + 1), baseline=None)
     errors.axhline(MAX_FRAME_ERROR, color="tab:red", linestyle="--", label="Threshold")

@@ -1,7 +1,8 @@
 """Cases at a profile's shapes, whose expected audio costs a few hundred frames of the reference, whatever the shape.
 
 The inputs repeat, with a prime period if the model allows one. Farther from both ends than the receptive field, the
-audio must then repeat too, so a short run gives every sample of a long one exactly.
+audio must then repeat too, so a short run gives every sample of a long one exactly. A model that cannot be streamed
+has no such field, and is run whole.
 """
 
 import warnings
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import Case, stacked
 from trtwave.bundle.shapes import Shape
+from trtwave.core.arrays import Array
 from trtwave.core.gpu import Gpu
-from trtwave.models.interface import Input
+from trtwave.models.interface import Input, Spec
 from trtwave.models.registry import load_checkpoint, spec_of
 
 PERIOD = 61
@@ -25,28 +27,41 @@ Vocode = Callable[..., NDArray[np.float32]]
 
 
 def shape_case(bundle: Bundle, name: str, shape: Shape, vocode: Vocode) -> Case:
-    spec, speech = spec_of(bundle), bundle.golden[0].utterances()[0]
-    context, period = spec.receptive_field, spec.aligned(PERIOD + spec.period - 1)
-    head = context.left + period
-    cut = max(0, shape.frames - head - context.right) // period * period
-    frame = np.arange(shape.frames)
-    # Frame i of the long utterance sounds as frame source[i] of one that is `cut` frames shorter.
-    source = np.where(frame < context.left, frame, context.left + (frame - context.left) % period)
-    source[head + cut :] = frame[head + cut :] - cut
+    spec, speech = spec_of(bundle), bundle.speech
+    frames, period = max(shape.frames, spec.min_frames), spec.aligned(PERIOD + spec.period - 1)
+    cut, source = _shortened(spec, frames, period)
+    speakers = max(bundle.golden, key=lambda case: case.shape.batch).utterances()
     utterances = []
     for index in range(min(shape.batch, DISTINCT_UTTERANCES)):
-        offset = index * period // DISTINCT_UTTERANCES
-        inputs = {each.name: _cycle(each, speech[each.name], shape.frames, period, offset) for each in spec.inputs}
-        short = vocode(**{each.name: inputs[each.name][:, : each.length(shape.frames - cut)] for each in spec.inputs})
+        offset, speaker = index * period // DISTINCT_UTTERANCES, speakers[index % len(speakers)]
+        inputs = {
+            each.name: _cycle(each, speech[each.name], frames, period, offset) if each.rate else speaker[each.name]
+            for each in spec.inputs
+        }
+        short = vocode(**{each.name: inputs[each.name][:, : each.length(frames - cut)] for each in spec.inputs})
         utterances.append((inputs, short.reshape(-1, spec.hop)[source].ravel()))
     batch = [utterances[index % len(utterances)] for index in range(shape.batch)]
-    return Case(name, stacked([inputs for inputs, _ in batch]), np.stack([audio for _, audio in batch]))
+    return Case(name, stacked([inputs for inputs, _ in batch]), np.stack([audio for _, audio in batch]), spec.lead.name)
 
 
-def _cycle(kind: Input, array: NDArray[np.float32], frames: int, period: int, offset: int) -> NDArray[np.float32]:
+def _shortened(spec: Spec, frames: int, period: int) -> tuple[int, NDArray[np.intp]]:
+    """The frames that the short run can go without, and for each frame of the long one, the frame that it sounds as."""
+    context, frame = spec.receptive_field, np.arange(frames)
+    if not spec.streamable:
+        return 0, frame
+    head = context.left + period
+    cut = max(0, frames - max(head + context.right, spec.min_frames)) // period * period
+    source = np.where(frame < context.left, frame, context.left + (frame - context.left) % period)
+    source[head + cut :] = frame[head + cut :] - cut
+    return cut, source
+
+
+def _cycle(kind: Input, array: Array, frames: int, period: int, offset: int) -> NDArray[np.float32]:
     """Repeats the last `period` frames of an input, and ends `offset` frames before their end."""
     length, cycle = kind.length(frames), kind.length(period)
-    return array.take((np.arange(length) - length - kind.length(offset)) % cycle - cycle, axis=1, mode="wrap")
+    return np.asarray(array).take(
+        (np.arange(length) - length - kind.length(offset)) % cycle - cycle, axis=1, mode="wrap"
+    )
 
 
 def torch_has_cuda() -> bool:

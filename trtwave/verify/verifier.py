@@ -17,6 +17,7 @@ from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import BuildError, EngineError, InputError, TrtwaveWarning
 from trtwave.models.registry import load_checkpoint
 from trtwave.runtime import selection, verification
+from trtwave.runtime.inputs import EngineForm
 from trtwave.runtime.load import load_engine
 from trtwave.runtime.vocoder import Vocoder, unsliced
 from trtwave.verify.shapes import Vocode, pytorch_reference, shape_case
@@ -136,7 +137,8 @@ class Verifier:
 
     def _shape_case(self, name: str, shape: Shape, vocoder: Vocoder) -> Case:
         if self._reference is None:
-            return shape_case(self._bundle, f"{name}, against itself", shape, vocoder)
+            name = f"{name}, against itself"
+            return shape_case(self._bundle, name, shape, lambda **inputs: vocoder(EngineForm(inputs)))
         if (name, shape) not in self._shape_cases:
             self._shape_cases[name, shape] = shape_case(self._bundle, name, shape, self._reference)
         return self._shape_cases[name, shape]
