@@ -13,8 +13,8 @@ def contradiction(store: Store, manifest: Manifest) -> str | None:
     """The first value that differs from its copy in the facts or in the weights' header."""
     mel, saved = msgspec.to_builtins(manifest.mel) or {}, _saved(store)
     for fact in manifest.facts:
-        value = mel.get(fact.name, fact.value)
-        if fact.value != (value if isinstance(value, str) else f"{value:.10g}"):
+        value = mel.get(fact.name)
+        if isinstance(value, int | float) and fact.value != f"{value:.10g}":
             return f"its {fact.name} is {value} in one place and {fact.value} in another"
     copies = [(mel, saved.get("mel") or {}), (manifest.spec, saved.get("spec", {})), (manifest.spec, saved)]
     for own, copy in copies:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -61,7 +61,8 @@ def build(
     `options` holds the back ends' own flags, as in `{"no_plugin": True}`.
     """
     if arch is backends is None and (_are_names(example) or isinstance(sample_rate, str | list | tuple)):
-        arch, backends, example, sample_rate = example, sample_rate, None, None  # Release 0.1 had them in these places.
+        # Release 0.1 took `arch` and `backends` in these two places.
+        arch, backends, example, sample_rate = example, cast(Any, sample_rate), None, None
     check_type("source", source, PATH | nn.Module | Mapping | None, "a path, a torch module or a state dict")
     check_type("out", out, PATH | None, "a folder's path")
     request = request_of(arch, backends, precision, profile, mel, min_snr, options, progress).at_rate(sample_rate)

@@ -13,7 +13,6 @@ from trtwave.bundle.manifest import ONNX_BACKEND, WEIGHTS
 from trtwave.bundle.publish import check_destination
 from trtwave.bundle.store import MANIFEST
 from trtwave.checkpoints.config_files import configs_beside
-from trtwave.checkpoints.weights import digest
 from trtwave.compiler.request import Request
 from trtwave.core.arch import arch_name
 from trtwave.core.files import cache_folder, remove
@@ -43,9 +42,12 @@ def cached_bundle(
 
 
 def cached_build(model: Model[Spec], request: Request, gpu: Gpu | None, progress: Progress) -> Path:
-    """The same for a model in memory. The GPU is the target, unless the request names others."""
+    """The same for a model in memory. The GPU is the target, unless the request names others.
+
+    The example is no part of the key: it does not change the engines, and `compile` may have another in each run.
+    """
     further = {name: fingerprint(content) for name, content in model.files.items()}
-    content = model.weight_hash, model.mel, model.sample_rate, digest("", model.example()), further
+    content = model.weight_hash, model.mel, model.sample_rate, further
     return _cached(content, lambda: model, replace(request, source=None), gpu, progress)
 
 

@@ -142,11 +142,16 @@ def _with_given_files(model: Model[Spec], given: Hints) -> Model[Spec]:
         suffix = ".json" if Path(config).suffix.lower() == ".json" else ".yaml"
         files[f"{GIVEN}config{suffix}"] = Path(config).read_bytes()
     if isinstance(example := given.get("example"), Mapping):
-        np.savez(archive := io.BytesIO(), **{name: np.asarray(array) for name, array in example.items()})
+        arrays: dict[str, Any] = {name: np.asarray(_detached(array)) for name, array in example.items()}
+        np.savez(archive := io.BytesIO(), **arrays)
         files[f"{GIVEN}example.npz"] = archive.getvalue()
     elif example is not None:
         files[f"{GIVEN}example.npz"] = Path(example).read_bytes()
     return replace(model, files=files) if files != model.files else model
+
+
+def _detached(array: Any) -> Any:
+    return array.detach().cpu() if hasattr(array, "detach") else array
 
 
 def _unless_less_is_known(model: Model[Spec], bundle: Bundle, changed: bool) -> Model[Spec]:

@@ -10,7 +10,7 @@ import msgspec
 
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import Case
-from trtwave.bundle.manifest import GOLDEN
+from trtwave.bundle.manifest import GOLDEN, WEIGHTS
 from trtwave.bundle.store import damaged_manifest, format_of
 from trtwave.checkpoints import foreign
 from trtwave.checkpoints.config_files import configs_beside, named_config
@@ -91,7 +91,7 @@ def load_checkpoint(source: object, **hints: Any) -> Model[Spec]:
         own = (each.open(path) for each in LOADERS if each.open)
         contents = next(filter(None, own), None) or read_contents(path)
         if contents.metadata:
-            return _completed_from_bundle(_read(contents, given), path.parent)
+            return _completed_from_bundle(_read(contents, given), path)
         return _read(contents, given, beside=path)
 
 
@@ -136,19 +136,23 @@ def _foreign(contents: Contents) -> InputError:
     return InputError(f"this is {foreign.describe(contents)}, expected a {expected}; {remedy}")
 
 
-def _completed_from_bundle(model: Model[Spec], folder: Path) -> Model[Spec]:
-    """The bundle around a saved model says which of its settings were only assumed, and holds its further files."""
-    bundle = Bundle.open(folder) if format_of(folder) else None
-    if bundle is None or bundle.manifest.weight_hash != model.weight_hash:
+def _completed_from_bundle(model: Model[Spec], path: Path) -> Model[Spec]:
+    """The bundle around a saved model says where each of its settings came from, and holds its further files."""
+    bundle = Bundle.open(path.parent) if path.name == WEIGHTS and format_of(path.parent) else None
+    if bundle is None or WEIGHTS not in bundle.manifest.files:
         return model
-    if further := sorted(bundle.manifest.further_files()):
+    manifest = bundle.manifest
+    # A new hint changes the hash, and so does a format that is now read as another.
+    if manifest.weight_hash != model.weight_hash and bundle.store.damage({WEIGHTS: manifest.files[WEIGHTS]}):
+        return model
+    if further := sorted(manifest.further_files()):
         bundle.check()
         model = replace(model, files={name: bundle.store.path(name).read_bytes() for name in further})
-    return (
-        replace(model, facts=bundle.manifest.facts)
-        if bundle.manifest.facts and bundle.manifest.mel == model.mel
-        else model
-    )
+    facts = {fact.name: fact for fact in manifest.facts}
+    for fact in model.facts:
+        if fact.source == "given" or fact.name not in facts or fact.value != facts[fact.name].value:
+            facts[fact.name] = fact
+    return replace(model, facts=tuple(facts.values()))
 
 
 def spec_of(bundle: Bundle) -> Spec:
