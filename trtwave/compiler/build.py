@@ -95,7 +95,7 @@ class _Build:
         self.pending, self.out, self.model, self.request = pending, out, model, request
         self.previous, self.progress = previous, progress
         self.tools = {"trtwave": __version__} | {name: version(name) for name in ("torch", "onnx")}
-        voice = model.weight_hash, model.mel, model.sample_rate, digest("", model.example())
+        voice = model.weight_hash, model.spec, model.mel, model.sample_rate, digest("", model.example())
         self.key = fingerprint([code_hash(), self.tools, *voice])
         # The previous files are used again only if this build would write the very same ones.
         self.reusable = previous.manifest if previous and previous.manifest.build_key == self.key else None

@@ -84,7 +84,8 @@ def _other_speaker(spec: Spec, utterance: dict[str, Signal], row: int) -> dict[s
         if each.rate == 0 and each.limit:
             utterance[each.name] = (utterance[each.name] + row) % each.limit
         elif each.rate == 0 and each.dtype == "float32":
-            utterance[each.name] = utterance[each.name] * (1 - row / (_BATCH.batch + 1))
+            share, vector = row / (_BATCH.batch + 1), utterance[each.name]
+            utterance[each.name] = vector * (1 - share) if vector.any() else vector + share
     return utterance
 
 
