@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from tests.bundle.doubles import A10, RTX_3090, build_small, silent_last_frame, 
 from tests.support import random_inputs, random_model, snr
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Traits
-from trtwave.bundle.shapes import Profile, Shape
+from trtwave.bundle.shapes import Context, Profile, Shape
+from trtwave.compiler.plan import default_profile
 from trtwave.compiler.request import Request
 from trtwave.errors import BuildError, InputError, TrtwaveWarning
 
@@ -258,3 +260,17 @@ def test_golden_cases_are_short_odd_and_distinct(tiny_bundle):
     assert all(case.shape.frames % 2 == 1 and case.shape.frames <= 100 for case in cases)
     (batch,) = (case for case in cases if case.shape.batch > 1)
     assert len(np.unique(batch.mel, axis=0)) == len(np.unique(batch.inputs["z"], axis=0)) == batch.shape.batch
+
+
+@pytest.mark.parametrize(
+    ("hop", "reach", "streamable", "frames"),
+    [
+        (256, 100, True, (862, 2048)),
+        (2048, 5, True, (216, 512)),
+        (600, 5, False, (862, 2048)),
+        (1, 3000, True, (862, 12000)),
+    ],
+)
+def test_the_default_profile_suits_the_model(hop, reach, streamable, frames):
+    spec = SimpleNamespace(hop=hop, receptive_field=Context(reach, reach), streamable=streamable, min_frames=1)
+    assert default_profile(spec) == Profile(opt=(1, frames[0]), max=(8, frames[1]))

@@ -25,7 +25,7 @@ from trtwave.compiler.engines import EngineBuilder, Report, kept_engines, verifi
 from trtwave.compiler.export import export_onnx, export_with_plugin
 from trtwave.compiler.measure import golden_cases, measure_bias, stream_context
 from trtwave.compiler.onnx_memory import gpu_bytes
-from trtwave.compiler.plan import plan, rebuilding, warn_of_unused
+from trtwave.compiler.plan import default_profile, plan, rebuilding, warn_of_unused
 from trtwave.compiler.previous import previous_build, source_key
 from trtwave.compiler.request import Request
 from trtwave.compiler.settings import settled
@@ -47,7 +47,7 @@ def build_bundle(model: Model[Spec], out: Path, request: Request, progress: Prog
         previous = previous_build(model, out, request, progress)
         earlier = previous.manifest if previous else None
         model = settled(model, request.mel, earlier, needs_rate=request.needs_rate)
-        profile = request.profile(earlier.profile if earlier else Profile())
+        profile = request.profile(earlier.profile if earlier else default_profile(model.spec))
 
         # 2. Choose the engines, and refuse what cannot be built before any long work starts.
         jobs = plan(model, request, profile, progress)

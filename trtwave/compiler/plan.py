@@ -9,13 +9,23 @@ from trtwave.backends.interface import Job
 from trtwave.backends.registry import BACKENDS, all_options, building
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import ONNX_BACKEND
-from trtwave.bundle.shapes import Profile
+from trtwave.bundle.shapes import Profile, Shape
 from trtwave.compiler.request import Request
 from trtwave.core.arch import arch_name
 from trtwave.core.gpu import gpu_with_arch
 from trtwave.core.progress import Progress
 from trtwave.errors import BuildError, InputError, TrtwaveWarning
 from trtwave.models.interface import Model, Spec
+
+_LONG_HOP = 512
+
+
+def default_profile(spec: Spec) -> Profile:
+    """The stock shapes, unless a frame is so long that they would fill a GPU, or the context would fill a run."""
+    stock, reach = Profile(), spec.receptive_field.left + spec.receptive_field.right
+    scale = min(1, _LONG_HOP / spec.hop) if spec.streamable else 1
+    opt, most = (max(round(shape.frames * scale), spec.min_frames) for shape in (stock.opt, stock.max))
+    return Profile(opt=Shape(stock.opt.batch, opt), max=Shape(stock.max.batch, max(most, 2 * reach)))
 
 
 def plan(model: Model[Spec], request: Request, profile: Profile, progress: Progress) -> list[Job]:
