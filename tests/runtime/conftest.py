@@ -1,9 +1,13 @@
+from itertools import cycle
+
 import numpy as np
 import pytest
+import torch
 
 import trtwave
 from tests.runtime.support import build_on_cpu
 from tests.support import STOCK_WIDTHS, random_model
+from trtwave.core.arrays import arrays_of
 from trtwave.models.workload import DEMO_MEL
 
 
@@ -47,3 +51,13 @@ def random_cuda_bundle(tmp_path_factory):
 def voice_cuda(voice_cuda_bundle):
     with trtwave.load(voice_cuda_bundle, backend="cuda") as vocoder:
         yield vocoder
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """Has the runtime treat torch's CPU tensors as those of GPU 0, which checks its own addresses and bookkeeping."""
+    arrays, answers = arrays_of(torch.zeros(1)), cycle([True, False])
+    monkeypatch.setattr(arrays, "gpu", 0)
+    monkeypatch.setattr(arrays, "wait", lambda stream: None)
+    monkeypatch.setattr(arrays, "is_idle", lambda stream: next(answers))
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 0, raising=False)

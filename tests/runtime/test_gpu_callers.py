@@ -9,6 +9,7 @@ import torch
 
 from tests.runtime.support import cut
 from tests.runtime.test_gpu import forbid_downloads, written_late
+from trtwave.errors import InputError
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::trtwave.errors.TrtwaveWarning")]
 
@@ -58,3 +59,41 @@ def test_callers_who_share_batches_each_wait_for_their_own_stream(voice_cuda, sp
     with ThreadPoolExecutor(12) as pool:
         for seed, audio in enumerate(list(pool.map(work, range(24)))):
             assert np.array_equal(audio, voice_cuda(mel, seed=seed))
+
+
+@pytest.mark.parametrize("options", [{"denoise": 0.1}, {"sample_rate": 8000, "encoding": "mulaw"}], ids=str)
+@pytest.mark.parametrize("device", [None, "cuda"])
+def test_streams_that_advance_together_have_the_bits_that_they_have_alone(voice_cuda, speech, options, device):
+    def opened():
+        return [voice_cuda.open_stream(seed=row, **options) for row in range(len(mels))]
+
+    def late(piece):
+        return written_late(np.ascontiguousarray(piece), torch.cuda.current_stream()) if device else piece
+
+    def joined(audios):
+        return torch.cat([torch.as_tensor(audio).cpu() for audio in audios])
+
+    async def task(live, row):
+        return joined([*[await live.apush(piece[row]) for piece in pieces], await live.afinish()])
+
+    async def tasks():
+        return await asyncio.gather(*(task(live, row) for row, live in enumerate(opened())))
+
+    mels = np.stack([speech[:, 3 * row : 3 * row + 64] for row in range(70)])
+    alone = [joined(voice_cuda.stream(cut(mel, [16]), seed=row, **options)) for row, mel in enumerate(mels)]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        streams = opened()
+        steps = [voice_cuda.push_many(streams, late(piece)) for piece in cut(mels, [16])]
+        steps.append(voice_cuda.push_many(streams, None, finish=True))
+        assert all(map(torch.equal, alone, map(joined, zip(*steps, strict=True))))
+        pieces = [late(piece) for piece in cut(mels, [16])]
+        assert all(map(torch.equal, alone, asyncio.run(tasks())))
+
+
+def test_a_bad_piece_on_the_gpu_is_named_and_no_stream_changes(voice_cuda, speech):
+    mels = torch.tensor(np.stack([speech[:, row : row + 40] for row in range(8)]), device="cuda")
+    streams, bad = [voice_cuda.open_stream(seed=0) for _ in mels], mels.clone()
+    bad[5, 0, -1] = torch.nan
+    with pytest.raises(InputError, match=r"^Stream 5: The mel holds NaN"):
+        voice_cuda.push_many(streams, bad)
+    assert torch.equal(torch.stack(voice_cuda.push_many(streams, mels, finish=True)), voice_cuda(mels, seed=0))

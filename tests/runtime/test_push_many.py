@@ -1,6 +1,7 @@
 """Many streams in one step: `push_many`, and the `apush` calls of one iteration of an event loop."""
 
 import asyncio
+import ctypes
 import random
 from contextlib import suppress
 
@@ -10,10 +11,13 @@ import soxr
 import torch
 
 from tests.runtime import toy
-from tests.runtime.support import Echo, echoed, vocoder_on
+from tests.runtime.support import Echo, cut, echoed, vocoder_on
 from trtwave.audio.delivery import parallel
 from trtwave.audio.delivery.encodings import encode
 from trtwave.errors import EngineError, InputError
+from trtwave.models.native.launcher import SEGMENT
+from trtwave.models.native.stacks import describe_stack
+from trtwave.models.segment import Outcome
 from trtwave.runtime.checks import NonFiniteAudioError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -207,3 +211,79 @@ def test_stats_count_what_callers_got(echo, mels, monkeypatch):
     assert stats.audio_seconds == pytest.approx((3 * 60 + 4 * 13 + 17) * 256 / 22050)
     assert (stats.first_audio_seconds.count, stats.request_seconds.count) == (6, 7)
     assert len(stats.request_seconds.counts) == len(stats.request_seconds.bounds) + 1
+
+
+@pytest.mark.usefixtures("pretend_gpu")
+@pytest.mark.parametrize("options", [{}, {"sample_rate": 8000}], ids=str)
+@pytest.mark.parametrize("way", ["stacked", "listed", "tasks"])
+def test_pieces_that_stay_on_a_device_are_checked_by_the_engine(way, options):
+    async def step(start, spoil=False):
+        pieces = {name: torch.tensor(each) for name, each in toy.piece(batch, start, start + 400).items()}
+        pieces["codes"][4, 0, 0] += 99 * spoil
+        rows = [{name: each[row] for name, each in pieces.items()} for row in range(6)]
+        if way != "tasks":
+            return await vocoder.apush_many(streams, pieces if way == "stacked" else rows)
+        pushes = [live.apush(row) for live, row in zip(streams, rows, strict=True) if live is streams[4] or not spoil]
+        return await asyncio.gather(*pushes)
+
+    async def main():
+        first = await step(0)
+        with pytest.raises(InputError, match=r"'codes' .* holds the code"):
+            await step(400, spoil=True)
+        return first, await step(400), vocoder.push_many(streams, None, True)
+
+    vocoder, batch = toy.toy_vocoder(512, 0, 16000), toy.stacked([toy.utterance(800, seed) for seed in range(6)])
+    streams = [vocoder.open_stream(seed=0, **options) for _ in range(6)]
+    wanted = toy.toy_vocoder(512, None, 16000)(batch, seed=0, **options)
+    toy.assert_close(wanted, joined(asyncio.run(main())))
+    toy.assert_close(wanted, vocoder({name: torch.tensor(each) for name, each in batch.items()}, seed=0, **options))
+
+
+class Launcher(Echo):
+    """An echo that reads the launcher's records, and adds each segment's options and position to its audio."""
+
+    def prepare(self, segment):
+        mel, out = segment.inputs["mel"], segment.out
+        buffers = mel.ctypes.data, mel.strides[0] // 4, 1, 0, 0, 0, out.ctypes.data, 1, 1
+        sizes = segment.frames, segment.skip, len(out) // 256
+        segment.described = SEGMENT.pack(
+            *buffers, segment.seed, segment.position, *sizes, segment.sigma, segment.denoise
+        )
+
+    def prepare_stack(self, stack):
+        self.prepare(stack.first)
+        self.groups.append(len(stack.outs))
+        return describe_stack(stack, stack.first.described, ["mel", "z"])
+
+    def run(self, segments, stream=None):
+        def floats(address, count):
+            return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
+
+        for segment in segments:
+            mel, _, _, z, _, _, out, _, _, seed, position, frames, skip, keep, *amounts = SEGMENT.unpack(
+                segment.described
+            )
+            assert (z, frames) == (0, segment.frames)
+            values = floats(mel, frames) + np.arange(position, position + frames) + seed % 1000 + sum(amounts)
+            floats(out, 256 * keep)[:] = np.repeat(values[skip : skip + keep], 256)
+        return [Outcome(-11, 1, True)] * len(segments)
+
+
+@pytest.mark.parametrize("rate", [None, 8000])
+def test_a_stack_of_segments_is_described_as_each_would_be(mels, rate):
+    vocoder = vocoder_on(engine := Launcher(gap=4), 8, 50)
+    options = [
+        {"seed": 2**64 - 1 - row, "sigma": row / 4, "denoise": 1 + row / 8, "sample_rate": rate} for row in range(8)
+    ]
+    streams, heads = [vocoder.open_stream(**each) for each in options], []
+    for row, live in enumerate(streams):  # They then hold equally many frames, at different positions.
+        heads.append(live.push(np.tile(mels[row], 2)[:, : 60 + row]))
+    steps = [
+        heads,
+        *(vocoder.push_many(streams, piece) for piece in cut(mels, [30])),
+        vocoder.push_many(streams, None, True),
+    ]
+    assert set(engine.groups) == {8}
+    for row, own in enumerate(zip(*steps, strict=True)):
+        whole = np.hstack([np.tile(mels[row], 2)[:, : 60 + row], mels[row]])
+        assert np.array_equal(np.concatenate(own), vocoder(whole, **options[row]))

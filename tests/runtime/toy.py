@@ -95,10 +95,11 @@ class ToyEngine(DenseExecutor):
             out[:] = compute(self.spec, **{name: array[row] for name, array in arrays.items()})
 
 
-def toy_vocoder(max_frames=64, **changes):
-    spec = replace(SPEC, **changes)
-    facts = {"backend": "toy", "spec": spec, "precision": "fp32", "mel_settings": None}
-    return Vocoder(ToyEngine(spec), **facts, context=spec.receptive_field, max_batch=64, max_frames=max_frames)
+def toy_vocoder(max_frames=64, device=None, sample_rate=None, **changes):
+    engine = ToyEngine(spec := replace(SPEC, **changes))
+    engine.device = device
+    facts = {"backend": "toy", "spec": spec, "precision": "fp32", "mel_settings": None, "sample_rate": sample_rate}
+    return Vocoder(engine, **facts, context=spec.receptive_field, max_batch=64, max_frames=max_frames)
 
 
 def assert_close(wanted, audio):

@@ -28,6 +28,9 @@ class Options(NamedTuple):
 
 def read_options(count: int, sigma: Floats, seed: Seeds, denoise: Floats) -> list[Options]:
     """One `Options` for each of `count` utterances. An utterance with no seed gets a fresh one."""
+    if type(sigma) is type(denoise) is float and (seed is None or type(seed) is int):  # This is the common case.
+        sigma, denoise = read_amount("sigma", sigma), read_amount("denoise", denoise)
+        return [Options(sigma, _seed(seed), denoise) for _ in range(count)]
     sigmas = [read_amount("sigma", value) for value in _each("sigma", sigma, count)]
     seeds = [_seed(value) for value in _each("seed", seed, count)]
     strengths = [read_amount("denoise", value) for value in _each("denoise", denoise, count)]

@@ -1,5 +1,6 @@
 """What the runtime says of inputs and audio that cannot be right."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -29,7 +30,8 @@ def are_valid(reader: InputReader, inputs: Mapping[str, Array]) -> bool:
     """Whether host arrays hold no NaN, no infinity and no code outside its codebook."""
     for name, values in inputs.items():
         if (limit := reader.inputs[name].limit) is None:
-            if not np.isfinite(values).all():
+            # The sum of squares is much quicker, and is finite unless a value is not, or is huge.
+            if not (math.isfinite(np.vdot(values, values)) or np.isfinite(values).all()):
                 return False
         elif values.size and not 0 <= values.min() <= values.max() < limit:
             return False

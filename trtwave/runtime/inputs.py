@@ -57,7 +57,7 @@ class InputReader:
         self.may_transpose = True
         self.has_seen_transposed = False
         self.vectors = [each.name for each in spec.given if not each.rate]
-        self._spec, self._given, self._log_mel = spec, [each.name for each in spec.given], spec.takes_log_mel
+        self._spec, self._given, self.takes_log_mel = spec, [each.name for each in spec.given], spec.takes_log_mel
         self._noise = [each.name for each in spec.noise]
         self.noun = "utterance" if len(self._given) > 1 else "mel" if self.lead.name == MEL else "input"
         """What messages call the thing that a caller gives."""
@@ -90,7 +90,7 @@ class InputReader:
         else:
             self._check_names(value, subject, needs_vectors)
             engine_form, others = isinstance(value, EngineForm), dict(value)
-            may_transpose = self.may_transpose and self._log_mel and not engine_form
+            may_transpose = self.may_transpose and self.takes_log_mel and not engine_form
             given = self._read_lead(others.pop(self.lead.name), subject, engine_form, may_transpose)
         if z is not None and self._noise:
             others |= self._named_noise(z)
@@ -120,7 +120,7 @@ class InputReader:
 
     def judge(self, square: Array) -> bool | None:
         """Whether a square lead input is transposed, or None if its content does not show that."""
-        return judge_square(square, self._log_mel)
+        return judge_square(square, self.takes_log_mel)
 
     def check_unclear(self, squares: Sequence[Array], subject: str) -> None:
         """Squares that nothing decides are taken as upright. This raises if the vocoder's callers make that unsafe."""
@@ -191,7 +191,7 @@ class InputReader:
         axes = "frames" if lead.layout == "t" else axes
         if self.frames_first is not None and lead.channels in array.shape[-2:]:
             remedy = f"It was loaded with frames_first={self.frames_first}."
-        elif self._log_mel:
+        elif self.takes_log_mel:
             remedy = "Compute mels with the voice's own settings, as `vocoder.mel` does."
         return InputError(
             f"{self.name(lead.name, subject)} has shape {list(array.shape)}, and this voice takes {lead.channels} "

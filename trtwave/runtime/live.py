@@ -29,7 +29,8 @@ class LiveStream:
         self._utterance, self._cohorts, self._planner = utterance, cohorts, utterance.planner
         self._planner.recorder.streams.add(utterance)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._thread, self._turn = 0, asyncio.Lock()
+        self._thread = 0
+        self._turn: asyncio.Lock
         self._seat: Seat | None = None
         self._unanswered = 0
         """The `apush` calls that have been made since one last got audio."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from trtwave.audio.conventions import mel_doubt, warn
 from trtwave.audio.denoiser import denoiser_reach
 from trtwave.audio.settings import MelSettings
@@ -98,7 +100,7 @@ class Planner:
         """The frames that an utterance may have."""
         self.settings = settings
         self.denoiser_reach = None if settings is None else denoiser_reach(settings)
-        self.given, self.period = spec.given, spec.period
+        self.given, self.period, self.streamable = spec.given, spec.period, spec.streamable
         self.limit = _FP16_MAX if precision == "fp16" and spec.lead.limit is None else sys.float_info.max
         self._slice_rows, self._window = _SLICE_ROWS, executor.window
         if executor.device is not None:
@@ -194,6 +196,8 @@ class Planner:
         if job.stop - job.start == job.frames <= self.uncut_frames:
             return (Window(0, 0, job.frames, job.frames),)
         context, period, size = job.context, self.period, self._window
+        if job.frames <= self.uncut_frames:
+            return list(windows(job.start, job.stop, job.frames, context, job.frames, period, self.shortest))
         overlap = context.left + context.right + period
         if size:
             longest = size * math.ceil(_FRAMES_PER_CONTEXT_IN_WINDOW * overlap / size)
@@ -209,7 +213,9 @@ class Planner:
         first, count = self._segment(job, 0, window), len(job.options)
         if count >= _STACK_SEGMENTS and (described := self._executor.prepare_stack(self._stack(job, first, window))):
             return described
-        segments = [first, *(self._segment(job, index, window) for index in range(1, count))]
+        segments = [first]
+        for index in range(1, count):
+            segments.append(self._segment(job, index, window))
         for segment in segments:
             self._executor.prepare(segment)
         return segments
@@ -237,7 +243,7 @@ class Planner:
         outs: Sequence[int]
         if isinstance(job.out, list):
             pointer = arrays_of(job.out[0]).pointer
-            outs = [pointer(out) + offset for out in job.out]
+            outs = [pointer(out) + offset for out in job.out] if offset else list(map(pointer, job.out))
         else:
             step = 4 * job.out.shape[1]
             address = arrays_of(job.out).pointer(job.out) + job.row * step + offset
@@ -249,12 +255,12 @@ class Planner:
 def _columns(array: Array, row: int | None, start: int, stop: int) -> Buffer:
     """A stretch of one utterance. On a GPU its address is worked out here, which is quicker than making a view."""
     index = (..., slice(start, stop)) if row is None else (row, ..., slice(start, stop))
-    if (arrays := arrays_of(array)) is HOST:
+    if type(array) is np.ndarray:
         view: Buffer = array[index]
         return view
     *outer, stride = array.shape if row is None else tuple(array.shape)[1:]
     first = start + (row * math.prod(outer) * stride if row else 0)
-    return ArrayBuffer(arrays.pointer(array) + 4 * first, (*outer, stop - start), stride, array, index)
+    return ArrayBuffer(arrays_of(array).pointer(array) + 4 * first, (*outer, stop - start), stride, array, index)
 
 
 def _merged(first: Outcome, second: Outcome) -> Outcome:

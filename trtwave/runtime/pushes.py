@@ -10,6 +10,7 @@ import numpy as np
 
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.errors import InputError, TrtwaveError
+from trtwave.runtime.backlog import STREAM_SLACK
 from trtwave.runtime.planner import Plan, Planner
 from trtwave.runtime.step import Step, group
 from trtwave.runtime.utterance import FINISHED, IN_USE, Claim, Part, Utterance, add_piece, add_rows
@@ -147,16 +148,19 @@ class Push:
 
     def _plan(self) -> tuple[Plan, Arrays, int | None]:
         """The work of all the steps, and the arrays and the CUDA stream on which its buffers are ready."""
-        utterances, lasts = self._utterances, self._lasts
+        utterances, lasts, jobs, slack, queues = self._utterances, self._lasts, [], STREAM_SLACK, []
         for indices in group(utterances, lasts):
-            self._steps.append((indices, Step([utterances[index] for index in indices], lasts[indices[0]])))
-        due = [step for _, step in self._steps if step.job]
-        plan = self._planner.plan([step.job for step in due if step.job], min([step.slack for step in due], default=0))
+            self._steps.append((indices, step := Step([utterances[index] for index in indices], lasts[indices[0]])))
+            if step.job:
+                jobs.append(step.job)
+                slack = min(slack, step.slack)
+                if step.kind.arrays.gpu is not None and (step.kind.arrays, step.stream) not in queues:
+                    queues.append((step.kind.arrays, step.stream))
+        plan = self._planner.plan(jobs, slack)
         if len(utterances) == 1:
             utterances[0].work = plan.work
             if utterances[0].over:  # It is read after `work` is set, so that a `close` in another thread is not missed.
                 raise InputError(utterances[0].over)
-        queues = list({(step.kind.arrays, step.stream) for step in due if step.kind.arrays.gpu is not None})
         for arrays, stream in queues[1:]:
             arrays.wait(stream)
         return plan, *(queues[0] if queues else (HOST, None))
@@ -164,7 +168,8 @@ class Push:
     def _complete(self, plan: Plan) -> list[Array]:
         plan.collect()
         for indices, step in self._steps:
-            for place, error in sorted(step.errors().items()):
+            if errors := step.errors():
+                place, error = min(errors.items())
                 error.index = indices[place]
                 raise error
         audios: list[Array] = [None] * len(self._utterances)

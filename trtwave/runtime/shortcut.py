@@ -22,7 +22,7 @@ class Shortcut:
     def __init__(self, planner: Planner) -> None:
         self._planner, self._spec, self._reader = planner, planner.spec, planner.reader
         self._noise = [each.name for each in planner.spec.noise]
-        self._given, self._log_mel = {each.name for each in planner.given}, planner.spec.takes_log_mel
+        self._given = {each.name for each in planner.given}
         self._upright = {
             each.name
             for each in planner.spec.inputs
@@ -82,7 +82,7 @@ class Shortcut:
         if not (finite and -planner.limit <= low <= high <= planner.limit):
             rows = {name: array if batched else array[None] for name, array in given.items()}
             raise self._error(rows, frames, Options(sigma, seed, denoise), outcome)
-        if self._log_mel:
+        if self._reader.takes_log_mel:
             mel = first[0] if batched else first
             conventions.warn(conventions.mel_doubt(mel, low, high, self._reader.subject(), planner.settings))
         planner.recorder.add_call(time.monotonic() - began, frames)

@@ -1,5 +1,6 @@
 """Advances streams. Those that hold the same number of frames advance as one, with one copy for all their inputs."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[i
     groups = []
     for indices in alike.values():
         frames = sum(block.geometry[0] for block, _, _ in utterances[indices[0]].parts)
-        size = max(1, _GROUP_FRAMES // max(1, frames))
+        size = math.ceil(len(indices) / max(1, math.ceil(len(indices) * frames / _GROUP_FRAMES)))
         groups += [indices[start : start + size] for start in range(0, len(indices), size)]
     return groups
 
@@ -89,20 +90,20 @@ class Step:
                         recorder.first_audio.add(now - each.began)
                     each.played_until = now + seconds
                 each.done += frames
-                if not each.doubted:
-                    self._check_range(each, index)
             each.drained = self._last
+        if self.job and planner.reader.takes_log_mel:
+            self._check_ranges(self.job, indices)
         made = frames * len(indices) * (self.kind.batch or 1)
         recorder.frames += made
         return audios
 
     def _begin(self, form: Form, maximum: int | None) -> None:
         planner, kind, block = self._planner, form.kind, self._joined(form)
-        spec, first = planner.spec, self.utterances[0]
+        first = self.utterances[0]
         stop = block.frames if self._last else block.frames - kind.context.right
-        if not self._last and (first.frames < planner.shortest or not spec.streamable):
+        if not self._last and (first.frames < planner.shortest or not planner.streamable):
             stop = block.done
-        if maximum and spec.streamable and stop > block.done + maximum:
+        if maximum and planner.streamable and stop > block.done + maximum:
             stop, self._last = block.done + maximum, False
         stop = max(stop, block.done)
         self._frames = stop - block.done
@@ -115,20 +116,15 @@ class Step:
         else:
             options = [each.form.options[0] for each in self.utterances]  # type: ignore[union-attr]
             positions = [each.done - block.done for each in self.utterances]
-        samples, empty = self._frames * spec.hop, kind.arrays.empty
-        if not self._is_direct:
+        samples = self._frames * planner.spec.hop
+        if not kind.is_direct:
             out = HOST.empty(len(options), samples)
         elif len(form.options) > 1:
-            out = empty(len(options), samples)
+            out = kind.arrays.empty(len(options), samples)
         else:
             # Views of one array would each keep the others' audio alive, and `torch.save` would write it all.
-            out = [empty(samples) for _ in options]
+            out = kind.arrays.empties(len(options), samples)
         self.job = Job(block.inputs, out, 0, options, positions, block.done, stop, block.frames, kind.context)
-
-    @property
-    def _is_direct(self) -> bool:
-        """Whether the engine writes the audio as the caller wants it."""
-        return self.kind.arrays is self.kind.owner and self.kind.format.is_native
 
     def _joined(self, form: Form) -> Block:
         """The frames that the streams still need, in one block with a row for each."""
@@ -136,16 +132,22 @@ class Step:
         held, rows = parts[0][0], len(form.options)
         if len(parts) == len(self.utterances) == 1 and held.done and held.inputs[reader.lead.name].shape[0] == rows:
             return held
-        columns, inputs = [self._runs(place, rows) for place in range(len(parts))], {}
+        inputs, frames, columns = {}, 0, []
+        for place, (block, row, _) in enumerate(parts):
+            columns.append(self._runs(place, rows) if len(self.utterances) > 1 else [(block, row, row + rows)])
+            frames += block.frames - block.first
         for each in self._planner.given:
             name, stretches = each.name, []
             for runs in columns if each.rate else columns[:1]:
-                views = [_view(block, name, start, stop, each.rate * block.first) for block, start, stop in runs]
+                views = []
+                for block, start, stop in runs:
+                    array, first = block.inputs[name], each.rate * block.first
+                    views.append(array[start:stop, :, first:] if first or stop - start < array.shape[0] else array)
                 stretch = views[0] if len(views) == 1 else arrays.concatenate(views, 0)
-                turned = form.transposed and runs[0][0].square and name == reader.lead.name
+                turned = form.transposed and block.square and name == reader.lead.name
                 stretches.append(arrays.transposed(stretch) if turned else stretch)
             inputs[name] = arrays.join(stretches)
-        return Block(inputs, sum([block.geometry[0] for block, _, _ in parts]), 0, held.geometry[1])
+        return Block(inputs, frames, 0, held.done - held.first)
 
     def _runs(self, place: int, rows: int) -> list[tuple[Block, int, int]]:
         """The part at this place in each stream, as runs of adjacent rows of one block."""
@@ -163,7 +165,7 @@ class Step:
     def _audios(self, indices: Sequence[int]) -> list[Array]:
         kind, job, owner = self.kind, self.job, self.kind.owner
         batch = () if kind.batch is None else (kind.batch,)
-        if job and self._is_direct:
+        if job and kind.is_direct:
             if not isinstance(job.out, list):
                 return [job.out]
             return [owner.reshaped(job.out[index], (1, -1)) if batch else job.out[index] for index in indices]
@@ -177,21 +179,15 @@ class Step:
             if converter.saturated and not before:
                 self.utterances[index].notices.append(TrtwaveWarning(saturation_notice(converter.saturated)))
         with owner.on(self.stream) as stream:
-            audios = [owner.from_host(piece) for piece in pieces]
+            audios = owner.from_host_many(pieces)
         owner.wait(stream)
         return audios
 
-    def _check_range(self, each: Utterance, index: int) -> None:
-        assert self.job is not None
+    def _check_ranges(self, job: Job, indices: Sequence[int]) -> None:
+        """Each stream gets one warning at most about a mel that seems not to follow the voice's convention."""
         rows, settings = self.kind.batch or 1, self._planner.settings
-        for row in range(rows):
-            low, high, _ = self.job.outcomes[index * rows + row]
-            if range_doubt(low, high, "", settings):
-                each.doubted = True
-                each.notices.append(MelWarning(range_doubt(low, high, each.subject(row), settings)))
-                return
-
-
-def _view(block: Block, name: str, start: int, stop: int, first: int) -> Array:
-    array = block.inputs[name]
-    return array[start:stop, :, first:] if first or stop - start < array.shape[0] else array
+        for row, (low, high, _) in enumerate(job.outcomes):
+            if range_doubt(low, high, "", settings) and not (each := self.utterances[row // rows]).doubted:
+                each.doubted = row // rows in indices
+                if each.doubted:
+                    each.notices.append(MelWarning(range_doubt(low, high, each.subject(row % rows), settings)))

@@ -6,7 +6,7 @@ A stream keeps only the tail of its inputs. Each step computes its context again
 import time
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,11 @@ class Kind:
     context: Context
     format: Format
 
+    @cached_property
+    def is_direct(self) -> bool:
+        """Whether the engine writes the audio as the caller wants it. If not, it writes to the host."""
+        return self.arrays is self.owner and self.format.is_native
+
 
 _shared_kind = lru_cache(Kind)
 
@@ -104,7 +109,8 @@ class Utterance:
         cuda_stream: int | None,
     ) -> None:
         check_options(*options)
-        planner.context_for(context, float(np.max(_plain(options[2]), initial=0)))
+        if planner.denoiser_reach is None:
+            planner.context_for(context, float(np.max(_plain(options[2]), initial=0)))
         self.planner, self.cuda_stream, self.converter = planner, cuda_stream, Converter(wanted)
         self._options, self._context = options, context
         self.form: Form | None = None
@@ -118,7 +124,7 @@ class Utterance:
         """The frames that have come, and those of them that have their audio."""
         self.began = self.played_until = 0.0
         """When its first piece came, and when a listener who plays the audio as it comes will have none left."""
-        self.doubted = not planner.spec.takes_log_mel
+        self.doubted = False
         self.notices: list[TrtwaveWarning] = []
         """Warnings that the caller has yet to be shown."""
         self.ready: list[Array] = []
@@ -144,6 +150,8 @@ class Utterance:
 
     def collect(self, *more: Array) -> Array:
         """Hands over the audio that is `ready`, and then any more."""
+        if len(self.ready) == 1 and not more:
+            return self.ready.pop()
         audios, self.ready = [*self.ready, *more], []
         if len(audios := [each for each in audios if each.shape[-1]] or audios[:1]) == 1:
             return audios[0]
@@ -246,7 +254,7 @@ def add_rows(
     reader = planner.reader
     if len(given.inputs) > 1 and (noise := [each.name for each in planner.spec.noise if each.name in given.inputs]):
         raise InputError(f"{subject} holds the noise {noise[0]!r}, and a stream draws its own. Give the stream a seed.")
-    names = [name for name in reader.vectors if name in given.inputs]
+    names = reader.vectors and [name for name in reader.vectors if name in given.inputs]
     if given.batch == 0 or not (frames or names):
         for each in utterances:
             each.blank = _shared_kind(owner, HOST, batch, each.blank.context, each.blank.format)
@@ -257,11 +265,11 @@ def add_rows(
         copy = given.square or any(each.form.undecided for each in utterances if each.form)
     with owner.on(first.cuda_stream) as stream:
         block = Block(reader.convert(given, arrays, copy=copy), frames, square=given.square)
-        piece = _Piece(given, subject, block, arrays, batch, {name: HOST.adopt(block.inputs[name]) for name in names})
         # On a GPU, looking would mean waiting. The engine looks instead, when it first runs these frames.
         if arrays is HOST and not are_valid(reader, block.inputs):
             raise _invalid_row(planner, block, len(utterances), batch or 1)
-        is_usual, forms = not (names or given.square) and planner.spec.streamable, []
+        is_usual, forms = not (names or given.square) and planner.streamable, []
+        piece = None
         try:
             for index, each in enumerate(utterances):
                 form = each.form
@@ -272,6 +280,9 @@ def add_rows(
                     and form.kind.owner is owner
                     and form.kind.batch == batch
                 ):
+                    if piece is None:
+                        vectors = {name: HOST.adopt(block.inputs[name]) for name in names}
+                        piece = _Piece(given, subject, block, arrays, batch, vectors)
                     form = each._form_with(piece, index * (batch or 1))
                     reader.has_seen_transposed |= bool(form.transposed)
                 forms.append(form)
@@ -279,10 +290,10 @@ def add_rows(
             error.index = index
             raise
     parts: list[Part | None] = []
-    for row, (each, form) in enumerate(zip(utterances, forms, strict=True)):
+    for row, each in enumerate(utterances):
         parts.append(part := (block, row, each.form))
         each.parts.append(part)
-        each.form, each.stream = form, stream
+        each.form, each.stream = forms[row], stream
         each.frames += frames
     return parts
 

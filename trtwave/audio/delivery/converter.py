@@ -14,6 +14,9 @@ from trtwave.core.shutdown import NATIVE_CODE
 
 Audio = NDArray[np.float32]
 
+_SHORT = 4096
+"""A shorter piece counts as this many samples. Most are first or last ones, where the resampler has more to do."""
+
 
 class Converter:
     """Converts audio [N] or [B, N]. It keeps the resampler's state, so that the pieces of a stream have no seams."""
@@ -90,7 +93,7 @@ def convert_pieces(converters: Sequence[Converter], audios: Sequence[Audio], las
         return [encoded[..., start:stop].copy() for start, stop in pairwise(edges)]
 
     with NATIVE_CODE:
-        return in_shares(convert, list(zip(converters, audios, strict=True)), len(audios) * audios[0].size)
+        return in_shares(convert, list(zip(converters, audios, strict=True)), len(audios) * max(audios[0].size, _SHORT))
 
 
 def _saturated(audio: Audio, wanted: Format) -> int:

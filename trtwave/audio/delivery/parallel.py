@@ -7,8 +7,8 @@ from functools import cache
 from typing import TypeVar
 
 _MAXIMUM_THREADS = 8
-_SAMPLES_PER_THREAD = 1 << 17
-"""About a millisecond of resampling. Waking a thread for less would cost more than it saves."""
+_SAMPLES_PER_THREAD = 1 << 16
+"""About half a millisecond of resampling. Waking a thread for less would cost more than it saves."""
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -1,5 +1,6 @@
 """The interface to an array library, which is also its implementation for NumPy."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -14,6 +15,7 @@ Array = Any
 """An array of any library."""
 
 _FLOAT32 = np.dtype(np.float32)
+NO_STREAM = nullcontext(None)
 
 
 class Arrays:
@@ -33,7 +35,7 @@ class Arrays:
 
     def on(self, stream: int | None) -> AbstractContextManager[int | None]:
         """Puts the block's work on `stream`, else on the library's current one, and yields that stream's handle."""
-        return nullcontext(stream)
+        return NO_STREAM if stream is None else nullcontext(stream)
 
     def wait(self, stream: int | None) -> None:
         """Returns when the work that is on a stream of their GPU has ended. Any thread may call it."""
@@ -72,11 +74,19 @@ class Arrays:
     def from_host(self, array: NDArray[Any]) -> Array:
         return array
 
+    def from_host_many(self, arrays: list[NDArray[Any]]) -> list[Array]:
+        """`from_host` for small arrays of one type, which may share a transfer."""
+        return list(map(self.from_host, arrays))
+
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
     def empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, dtype=np.float32)
+
+    def empties(self, count: int, size: int) -> list[Array]:
+        """Vectors that each have their own memory."""
+        return [self.empty(size) for _ in range(count)]
 
     def zeros(self, *shape: int) -> Array:
         return self.from_host(np.zeros(shape, np.float32))
@@ -111,7 +121,10 @@ class Arrays:
         return array.dtype.kind in "iu"
 
     def pointer(self, array: Array) -> int:
-        return int(array.ctypes.data)
+        try:  # This takes a third of the time, and works for an array that is contiguous, writable and not empty.
+            return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        except (TypeError, ValueError):
+            return int(array.ctypes.data)
 
 
 HOST = Arrays()
@@ -125,7 +138,7 @@ primary_context = cache(driver.PrimaryContext)
 
 def arrays_of(array: Array) -> Arrays:
     """The library and device of an array. Arrays that share both give the same object."""
-    if not isinstance(array, np.ndarray):
+    if type(array) is not np.ndarray:
         for find in FINDERS:
             if found := find(array):
                 return found

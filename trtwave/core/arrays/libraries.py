@@ -5,7 +5,7 @@ A library is never imported here. It is found among the loaded modules once the 
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -13,8 +13,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.core.arrays.interface import HOST, Array, Arrays, primary_context
+from trtwave.core.arrays.interface import HOST, NO_STREAM, Array, Arrays, primary_context
 from trtwave.errors import EngineError, InputError
+
+
+class _OnTorchStream:
+    """A block on torch's current stream. Every push enters one, and a generator would take several times as long."""
+
+    __slots__ = ("_arrays", "_stream")
+
+    def __init__(self, arrays: Arrays, stream: int) -> None:
+        self._arrays, self._stream = arrays, stream
+
+    def __enter__(self) -> int:
+        return self._stream
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, self._arrays.xp.cuda.OutOfMemoryError):
+            raise _out_of_memory(self._arrays) from error
 
 
 class _Torch(Arrays):
@@ -25,27 +41,27 @@ class _Torch(Arrays):
         self.gpu = device.index if device.type == "cuda" else None
         self.computes = device.type in ("cpu", "cuda")
 
-    @contextmanager
-    def on(self, stream: int | None) -> Iterator[int | None]:
-        cuda = self.xp.cuda
+    def on(self, stream: int | None) -> AbstractContextManager[int | None]:
+        if self.gpu is None:
+            return NO_STREAM
         # As torch.compile asks. `cuda.current_stream` would spend longer on making an object of the handle.
-        current = None if self.gpu is None else self.xp._C._cuda_getCurrentRawStream(self.gpu)
-        try:
-            if stream in (None, current) or current is None:
-                yield current
-                return
-            # An external stream whose handle is 0 would be a new one.
-            with cuda.stream(cuda.ExternalStream(stream, self.gpu) if stream else cuda.default_stream(self.gpu)):
-                yield stream
-        except cuda.OutOfMemoryError as error:
-            raise _out_of_memory(self) from error
+        current = self.xp._C._cuda_getCurrentRawStream(self.gpu)
+        return _OnTorchStream(self, current) if stream is None or stream == current else self._switched(stream)
+
+    @contextmanager
+    def _switched(self, stream: int) -> Iterator[int | None]:
+        cuda = self.xp.cuda
+        # An external stream whose handle is 0 would be a new one.
+        chosen = cuda.ExternalStream(stream, self.gpu) if stream else cuda.default_stream(self.gpu)
+        with cuda.stream(chosen), _OnTorchStream(self, stream):
+            yield stream
 
     def float32(self, array: Array) -> Array:
         return array if self.is_plain(array) else array.detach().float().contiguous()
 
     def copy(self, array: Array) -> Array:
         array = array.detach() if array.requires_grad else array
-        return array.to(dtype=self.xp.float32, copy=True, memory_format=self.xp.contiguous_format)
+        return array.to(self.xp.float32, copy=True, memory_format=self.xp.contiguous_format)
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         return self.xp.cat(arrays, axis)
@@ -59,11 +75,23 @@ class _Torch(Arrays):
     def from_host(self, array: NDArray[Any]) -> Array:
         return self.xp.from_numpy(array if array.flags.writeable else array.copy()).to(self._device)
 
+    def from_host_many(self, arrays: list[NDArray[Any]]) -> list[Array]:
+        if self.gpu is None or len(arrays) < 4 or not all(each.size for each in arrays):
+            return super().from_host_many(arrays)
+        joined, sizes = self.from_host(np.concatenate(arrays, None)), [each.size for each in arrays]
+        results = list(map(joined.new_empty, sizes))
+        self.xp.split_with_sizes_copy(joined, sizes, out=results)  # It is one launch.
+        return results if arrays[0].ndim == 1 else [each.view(len(arrays[0]), -1) for each in results]
+
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array.detach().float().cpu())
 
     def empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, dtype=self.xp.float32, device=self._device)
+
+    def empties(self, count: int, size: int) -> list[Array]:
+        first = self.empty(size)
+        return [first, *map(self.xp.empty_like, [first] * (count - 1))]  # It has fewer arguments to parse.
 
     def zeros(self, *shape: int) -> Array:
         return self.empty(*shape).zero_()
