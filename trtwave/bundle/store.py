@@ -62,9 +62,20 @@ def incoming(root: Path, manifest: bytes) -> Path:
 
 def encode(manifest: msgspec.Struct) -> bytes:
     """With a checksum for each field, so that a reader may ignore those that it does not know."""
-    fields = msgspec.json.decode(msgspec.json.encode(manifest))
-    checksums = {name: fingerprint(value) for name, value in fields.items()}
-    return msgspec.json.format(msgspec.json.encode(fields | {"checksums": checksums}), indent=2) + b"\n"
+    data = msgspec.json.encode(manifest)
+    sealed = msgspec.json.decode(data) | {"checksums": _checksums(data)}
+    return msgspec.json.format(msgspec.json.encode(sealed), indent=2) + b"\n"
+
+
+def _checksums(data: bytes) -> dict[str, str]:
+    """They cover the values alone, so a tool may sort the keys, or write 8000.0 as 8000."""
+    decoder = msgspec.json.Decoder(dict[str, Any], float_hook=_plain_number)
+    return {name: fingerprint(value) for name, value in decoder.decode(text.decode(data)).items()}
+
+
+def _plain_number(digits: str) -> float:
+    number = float(digits)
+    return int(number) if number.is_integer() else number
 
 
 def read(root: Path, kind: type[M], version: int) -> tuple[Store, M]:
@@ -79,8 +90,8 @@ def read(root: Path, kind: type[M], version: int) -> tuple[Store, M]:
                 f"{root} has format version {header.version}, and this trtwave reads up to version {version}. "
                 "Upgrade trtwave, or build a new bundle with this release."
             )
-        checksums, fields = _decode(data, _Sealed).checksums, _decode(data, dict[str, Any])
-        if changed := [name for name, checksum in checksums.items() if fingerprint(fields.get(name)) != checksum]:
+        checksums, found = _decode(data, _Sealed).checksums, _checksums(data)
+        if changed := [name for name, checksum in checksums.items() if found.get(name) != checksum]:
             raise damaged_manifest(root, f"its `{changed[0]}` has changed since it was written")
         manifest = _decode(data, kind)
     except _UNREADABLE as error:
