@@ -43,11 +43,20 @@ def test_builds_of_different_models_are_not_compared(tactics, logs):
         paths = logs / other, logs / "trt8.0.3_trtexec_fp16.log"
         [found] = json.loads(tactics("diff", *paths, "--json").out)["comparisons"]
         assert found["findings"] == [
-            "The two are not compared: they have too few layers in common to be builds of one model."
+            "The two are not compared: too few of their layers pair, so the models or their names differ."
         ]
         assert found["totals"] == found["operations"] == found["groups"] == []
         tactics("diff", *paths, "--fail-above", 5, status=2)
         tactics("diff", *paths, "--fail-on-change", status=1)
+
+
+def test_a_part_of_an_engines_time_is_not_taken_for_the_whole(tactics, logs, tmp_path):
+    whole = logs / "trt10.14.1_trtexec.log"
+    (tmp_path / "cut").write_bytes(b"\n".join(whole.read_bytes().split(b"\n")[:1330]))
+    for part in tmp_path / "cut", logs / "trt11.0_b200_EXCERPT.log":  # The second did not time its fused layer whole.
+        out = tactics("diff", whole, part).out
+        assert "- Judged by only" in out
+        assert "the sum of the layers" not in out
 
 
 def test_the_layers_that_an_upgrade_fused_are_compared(tactics, logs):

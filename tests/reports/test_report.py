@@ -207,7 +207,7 @@ def test_the_page_does_not_compare_different_models(open_report, shared):
     log = shared / "logs" / "trt8.0.3_trtexec_fp16.log"
     page = open_report(profile, log)
     assert page.locator("article").first.locator("li").all_inner_texts() == [
-        "The two are not compared: they have too few layers in common to be builds of one model."
+        "The two are not compared: too few of their layers pair, so the models or their names differ."
     ]
     assert page.get_by_text("Operations that both have").count() == 0
     text = open_report(profile, graph, log).locator("#findings").inner_text()

@@ -178,12 +178,12 @@ def _untried(step: Step, other: Step) -> list[Candidate]:
 
 
 def _totals(a: Record, b: Record, timed: list[Pair]) -> list[Total]:
-    """Each shape bucket, or else the best measure of the whole that both sides have."""
+    """Each shape, or else the best measure of the whole. A record with notes, as of a cut log, may lack layers."""
     if any(pair.a.bucket for pair in timed):
         return [Total(p.name, p.a.time_ms or 0, p.b.time_ms or 0, max(p.a.spread_ms, p.b.spread_ms)) for p in timed]
     if (run_a := run_time(a)) and (run_b := run_time(b)):
         return [Total("the median inference", run_a, run_b)]
-    if timed and "cuDNN" not in (a.library, b.library):
+    if timed and "cuDNN" not in (a.library, b.library) and not (a.notes or b.notes):
         for steps_of in engine_steps, partial(profile_steps, kind="layer"):
             if (sum_a := engine_time(steps_of(a))) and (sum_b := engine_time(steps_of(b))):
                 return [Total(f"the sum of the layers{_per_call(timed)}", sum_a, sum_b)]

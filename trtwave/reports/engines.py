@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from itertools import zip_longest
 
-import msgspec
-
 from trtwave.bundle.manifest import ONNX, Engine, Manifest
 from trtwave.core.arch import arch_name
 from trtwave.core.hashes import fingerprint
@@ -17,7 +15,8 @@ _MAX_LENGTH = 100
 
 def facts_of(manifest: Manifest, engine: Engine) -> dict[str, str]:
     """A fact of several lines is a list, such as the engine's launches."""
-    traits, onnx = engine.traits, next((each for each in manifest.engines if ONNX in each.files), None)
+    traits, native = engine.traits, engine.traits.native
+    onnx = next((each for each in manifest.engines if ONNX in each.files), None)
     facts = {
         "back end": engine.backend,
         "architecture": engine.arch and arch_name(engine.arch),
@@ -26,7 +25,7 @@ def facts_of(manifest: Manifest, engine: Engine) -> dict[str, str]:
         "GPU memory": traits.gpu_bytes and words.size(traits.gpu_bytes),
         "toolchain": traits.library,
         "use of trtwave's kernels": traits.plugin,
-        "host requirements": traits.native and _entries(msgspec.structs.asdict(traits.native)),
+        "host requirements": native and f"{native.cpu}, glibc {native.glibc}, driver {native.driver}, ABI {native.abi}",
         **{name.replace("_", " "): value for name, value in traits.details.items()},
         "model": f"{manifest.format}\n{_entries(manifest.spec)}",
         "ONNX precision": onnx and onnx.precision,

@@ -162,7 +162,7 @@ def _share_time(whole: Step, parts: list[Step]) -> list[Step]:
     has_rest = rest_ms > (_UNEXPLAINED * (whole.time_ms or 0) if covered else 0)
     if whole.time_ms and not has_rest:
         parts = [replace(part, time_ms=part.time_ms and part.time_ms / parts_ms * whole.time_ms) for part in parts]
-    rest = Step(REST + whole.name, rest_ms if has_rest else None, whole.layers, fused=whole.name)
+    rest = Step(REST + whole.name, whole.time_ms and max(rest_ms, 0), whole.layers, fused=whole.name)
     return [*parts, rest] if has_rest or not covered else parts
 
 
@@ -184,8 +184,7 @@ def unlisted(record: Record) -> list[str]:
 
 def engine_time(steps: list[Step]) -> float | None:
     """The sum of the steps' times, if they are of one shape and all of its layers were timed."""
-    whole = all((step.time_ms or step.name.startswith(REST)) and not step.bucket for step in steps)
-    return total_ms(steps) if whole else None
+    return total_ms(steps) if all(step.time_ms is not None and not step.bucket for step in steps) else None
 
 
 def total_ms(steps: Iterable[Step]) -> float:

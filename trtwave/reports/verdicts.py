@@ -163,7 +163,7 @@ def _tally(comparison: Comparison, names: tuple[str, str]) -> Iterator[Finding]:
     different = [pair.name for pair in chosen if pair.verdict in ("changed", "noise")]
     noise = sum(pair.verdict == "noise" for pair in chosen)
     if comparison.unrelated:
-        yield Finding("The two are not compared: they have too few layers in common to be builds of one model.")
+        yield Finding("The two are not compared: too few of their layers pair, so the models or their names differ.")
     elif not chosen and comparison.pairs and all(pair.tie for pair in comparison.pairs):
         yield Finding(f"No time changed, in {words.counted(len(comparison.pairs), 'operation')} that both have.")
     elif chosen and not different:
