@@ -1,19 +1,20 @@
-"""Reads any file that a command takes as speech, a container of mels or a recording, into named utterances."""
+"""Finds the utterances among the arrays of a file, whatever its toolkit called them."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.audio.conventions import rescale
 from trtwave.audio.mel import mel_with
 from trtwave.audio.mel_files import Container, read_container
 from trtwave.audio.mel_reader import MelReader
 from trtwave.audio.recordings.read import read_audio
 from trtwave.audio.settings import MelSettings
-from trtwave.core.progress import SILENT, Progress
+from trtwave.core.progress import Progress
 from trtwave.errors import InputError
 
 _LENGTHS = re.compile(r"(?i)((mel|feat|spec|output|dec)s?_|o)?len(gth)?s?")
@@ -24,36 +25,43 @@ _NAME_BYTES = 120
 _LISTED = 6
 
 
-class Utterance(NamedTuple):
-    name: str
-    """Its key or its index in the file, in a spelling that suits a file's name. Empty if the file holds no other."""
-    mel: NDArray[Any]
-    """[bands, frames], of any float type. It may be mapped and not yet read."""
+Arrays = dict[str, NDArray[Any]]
 
 
-def read_utterances(
-    path: Path, settings: MelSettings, progress: Progress = SILENT, scale: str = "ln", *, log_mel: bool = True
-) -> list[Utterance]:
-    """The mels in a file, converted from `scale`, or the mel of a recording. Errors do not name the file.
+class Found(NamedTuple):
+    """What was taken from a file."""
 
-    `log_mel` says whether the voice takes the mels that trtwave computes and converts to.
-    """
-    check_scale(scale, log_mel)
-    utterances = read_mels(path, settings.bands, progress)
-    if utterances is None:
-        check_recordings(log_mel)
-        return [Utterance("", mel_of_recording(path, settings, progress))]
-    return [Utterance(name, rescale(mel, scale)) for name, mel in utterances]
+    utterances: list[tuple[str, Arrays]]
+    """The name of each, and its inputs as [channels, length]."""
+    keys: set[str]
+    """Those of the arrays that were used."""
+    kind: str
+    """What the other arrays are not."""
+
+    def add(self, keys: Sequence[str], arrays: Arrays) -> None:
+        """A key is free text, and must not lead an output out of its folder or past the length of a name."""
+        name = re.sub(r"[^\w.+-]+", "_", "_".join(keys)).encode()[-_NAME_BYTES:].decode(errors="ignore")
+        self.utterances.append((name, arrays))
+
+    def trimmed(self, rows: list[NDArray[Any]], container: Container, prefix: str) -> list[NDArray[Any]]:
+        """The rows of a batch without their padding, if the file gives their lengths under the same prefix."""
+        for key, lengths in _lengths(container):
+            if key.rpartition(".")[0] == prefix:
+                self.keys.add(key)
+                return _trimmed(rows, key, lengths)
+        return rows
 
 
-def check_scale(scale: str, log_mel: bool) -> None:
-    if scale != "ln" and not log_mel:
+def check_scale(scale: str | None, log_mel: bool) -> None:
+    if scale not in (None, "ln") and not log_mel:
         raise InputError(f"{_OWN_FEATURES}, so --mel-scale does not apply. Leave it out, and give them unchanged.")
 
 
-def check_recordings(log_mel: bool) -> None:
-    if not log_mel:
+def recording_settings(own: MelSettings | None, overrides: Mapping[str, Any]) -> MelSettings:
+    """How a recording becomes the input of a voice whose settings are `own`, or None if it takes no log-mel."""
+    if own is None:
         raise InputError(f"{_OWN_FEATURES}, which trtwave cannot compute from a recording. Save that model's output.")
+    return replace(own, **overrides)
 
 
 def mel_of_recording(path: Path, settings: MelSettings, progress: Progress) -> NDArray[np.float32]:
@@ -67,33 +75,56 @@ def read_mel_file(path: Path) -> NDArray[Any] | None:
     if container is None:
         return None
     if len(container.arrays) != 1:
-        raise InputError(f"this file holds {_contents(container)}, expected one mel; save it alone")
+        raise InputError(f"this file holds {contents(container)}, expected one mel; save it alone")
     return container.arrays[0][1]
 
 
-def read_mels(path: Path, bands: int, progress: Progress = SILENT) -> list[Utterance] | None:
-    """The mels in a container, or None if the file may be a recording. Arrays of other shapes are noted and left."""
-    container = read_container(path)
-    if container is None:
-        return None
+def find_mels(container: Container, name: str, bands: int, frames_first: bool | None, log_mel: bool) -> Found:
+    """Every mel, as the input `name`. `frames_first` says how square ones lie, where that is known."""
     batches = _mels_among(container, bands)
-    reader = MelReader(bands, transposed=True if container.kaldi else None)
+    reader = MelReader(bands, True if frames_first is None and container.kaldi else frames_first, log_mel)
     reader.look_ahead([array for _, array in batches])
-    lengths = [entry for entry in container.arrays if _LENGTHS.fullmatch(entry[0].rpartition(".")[2])]
-    used = {key for key, _ in batches}
-    utterances = []
+    found = Found([], {key for key, _ in batches}, f"mel of {bands} bands")
+    lengths = Container(_lengths(container), [], False)
     for key, array in batches:
         prefix = [key] if len(batches) > 1 else []
         batch = reader.read_whole(array, f"The mel {key}" if prefix else "The mel")
-        rows = list(batch) if batch.ndim == 3 else [batch]
-        if beside := [entry for entry in lengths if entry[0].rpartition(".")[0] == key.rpartition(".")[0]]:
-            rows = _trimmed(rows, *beside[0])
-            used.add(beside[0][0])
+        rows = found.trimmed(list(batch) if batch.ndim == 3 else [batch], lengths, key.rpartition(".")[0])
         for index, mel in enumerate(rows):
-            utterances.append(Utterance(_spelled("_".join([*prefix, str(index)] if len(rows) > 1 else prefix)), mel))
-    if left := [entry for entry in container.arrays if entry[0] not in used]:
-        progress.note(f"{path}: left out {_contents(Container(left, [], False))}, as no mel of {bands} bands.")
-    return utterances
+            found.add([*prefix, str(index)] if len(rows) > 1 else prefix, {name: mel})
+    return found
+
+
+def orientations(container: Container, bands: int) -> Iterator[bool]:
+    """For each mel whose shape shows it, whether its frames come first."""
+    shapes = (array.shape[-2:] for _, array in _mels_among(container, bands))
+    return (shape[1] == bands for shape in shapes if len(set(shape)) == 2 and bands in shape)
+
+
+def groups_of(container: Container, names: Sequence[str]) -> tuple[dict[str, Arrays], set[str]]:
+    """The arrays `NAME` or `PREFIX.NAME` by their prefix, and their keys. There are none unless a group is whole.
+
+    An array with no prefix, such as a speaker's, serves every group that lacks its own.
+    """
+    groups: dict[str, Arrays] = {}
+    keys = set()
+    for key, array in container.arrays:
+        if name := max((name for name in names if key == name or key.endswith(f".{name}")), key=len, default=None):
+            groups.setdefault(key.removesuffix(name)[:-1], {})[name] = array
+            keys.add(key)
+    if len(groups) > 1 and len(groups.get("", names)) < len(names):
+        shared = groups.pop("")
+        groups = {prefix: shared | arrays for prefix, arrays in groups.items()}
+    return (groups, keys) if any(len(arrays) == len(names) for arrays in groups.values()) else ({}, set())
+
+
+def left_out(container: Container, used: set[str]) -> str | None:
+    left = [entry for entry in container.arrays if entry[0] not in used]
+    return contents(Container(left, [], False)) if left else None
+
+
+def _lengths(container: Container) -> list[tuple[str, NDArray[Any]]]:
+    return [entry for entry in container.arrays if _LENGTHS.fullmatch(entry[0].rpartition(".")[2])]
 
 
 def _mels_among(container: Container, bands: int) -> list[tuple[str, NDArray[Any]]]:
@@ -109,7 +140,7 @@ def _mels_among(container: Container, bands: int) -> list[tuple[str, NDArray[Any
     ]
     if not mels:
         raise InputError(
-            f"this file holds {_contents(container)}, expected a dense array of floats with {bands} bands; "
+            f"this file holds {contents(container)}, expected a dense array of floats with {bands} bands; "
             "save the mel as one"
         )
     return mels
@@ -132,12 +163,7 @@ def _trimmed(rows: list[NDArray[Any]], key: str, lengths: NDArray[Any]) -> list[
     return [mel[:, : int(count)] for mel, count in zip(rows, counts, strict=True)]
 
 
-def _spelled(key: str) -> str:
-    """A key is free text, and must not lead an output out of its folder or past the length of a name."""
-    return re.sub(r"[^\w.+-]+", "_", key).encode()[-_NAME_BYTES:].decode(errors="ignore")
-
-
-def _contents(container: Container) -> str:
+def contents(container: Container) -> str:
     found = [f"{key} {list(array.shape)}" for key, array in container.arrays] or sorted(set(container.others))
     more = f" and {len(found) - _LISTED:,} more" if len(found) > _LISTED else ""
     return ", ".join(found[:_LISTED]) + more or "nothing"

@@ -4,6 +4,8 @@ A container is recognised by its first bytes. Nothing that a file names is impor
 """
 
 import importlib
+import io
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -28,6 +30,8 @@ Entries = Iterable[tuple[str, Any]]
 _SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors", ".h5", ".hdf5", ".mat", ".ark", ".pkl")
 _KALDI_MATRIX = rb"(\0B[FDC]M|\s*\[\s)"
 _MAX_DEPTH = 8
+_MAPPED_BYTES = 1 << 20
+"""A larger .npy file is mapped. Each map holds a descriptor, and a batch may have thousands of small files."""
 
 
 class Container(NamedTuple):
@@ -66,7 +70,7 @@ def _reader(head: bytes, suffix: str) -> Callable[[IO[bytes]], Entries] | None:
     if head.startswith(b"\x93NUMPY"):
         if b"'|O'" in head:
             raise InputError("this file holds Python objects, expected arrays of floats; save them with numpy.savez")
-        return lambda file: [("", np.load(file.name, mmap_mode="r"))]
+        return _npy
     if head.startswith(ZIP_MAGIC):
         return _zip
     if torch_files.is_legacy(head):
@@ -119,6 +123,11 @@ def _leaves(root: object) -> Iterator[tuple[str, Any]]:
                 yield from walk(child, (*keys, str(key)))
 
     return walk(root, ())
+
+
+def _npy(file: IO[bytes]) -> Entries:
+    large = os.fstat(file.fileno()).st_size > _MAPPED_BYTES
+    return [("", np.load(file.name, mmap_mode="r") if large else np.load(io.BytesIO(file.read())))]
 
 
 def _zip(file: IO[bytes]) -> Entries:

@@ -18,8 +18,14 @@ _FORMATS: dict[Encoding, tuple[int, int]] = {"int16": (1, 2), "float32": (3, 4),
 def raw_samples(audio: NDArray[np.float32], encoding: Encoding = "int16") -> tuple[bytes, int]:
     """Little-endian samples, and how many were beyond [-1, 1] and so were held at full scale."""
     samples = encode(np.asarray(audio, np.float32), encoding)
-    clipped = 0 if encoding == "float32" else int(np.count_nonzero(np.abs(audio) > 1))
+    within = encoding == "float32" or not audio.size or -1 <= audio.min() <= audio.max() <= 1
+    clipped = 0 if within else int(np.count_nonzero(np.abs(audio) > 1))
     return samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes(), clipped
+
+
+def check_wav_size(samples: int, encoding: Encoding) -> None:
+    size = samples * _FORMATS[encoding][1]
+    limits.check("The WAV", size, limits.WAV_BYTES, "bytes or more", "Split the mel, or use --stream.")
 
 
 def write_wav(
@@ -35,7 +41,7 @@ def write_wav(
         for piece in [audio] if isinstance(audio, np.ndarray) else audio:
             samples, count = raw_samples(piece, encoding)
             size, clipped = size + len(samples), clipped + count
-            limits.check("The WAV", size, limits.WAV_BYTES, "bytes or more", "Split the mel, or use --stream.")
+            check_wav_size(size // _FORMATS[encoding][1], encoding)
             file.write(samples)
         file.write(bytes(size % 2))  # A chunk is padded to an even length.
         file.seek(0)

@@ -1,4 +1,4 @@
-"""Turns each mel or recording into NAME_synthesis.wav, and prints the paths that it wrote.
+"""Turns each mel, set of named inputs or recording into NAME_synthesis.wav, and prints the paths that it wrote.
 
 With -w it takes the command line of NVIDIA's inference.py, and builds and caches a bundle on first use.
 """
@@ -9,16 +9,16 @@ import re
 import sys
 from pathlib import Path
 
-from trtwave.audio.conventions import SCALES
 from trtwave.audio.delivery.encodings import ENCODINGS
-from trtwave.audio.delivery.format import read_format
+from trtwave.audio.delivery.format import Format, read_format
 from trtwave.audio.file_list import read_file_list
-from trtwave.audio.inputs import check_scale
 from trtwave.audio.settings import MelSettings
 from trtwave.cli import console
 from trtwave.cli.infer_synthesis import Synthesis
-from trtwave.cli.many import OutputNames, for_each
-from trtwave.cli.mel import add_settings_options
+from trtwave.cli.output_names import OutputNames
+from trtwave.cli.pipeline import pipeline
+from trtwave.cli.utterance_files import UtteranceReader, add_reading_options
+from trtwave.cli.mel import add_settings_options, settings_overrides
 from trtwave.compiler.cached import cached_bundle
 from trtwave.core import limits
 from trtwave.core.gpu import find_device
@@ -26,12 +26,13 @@ from trtwave.core.progress import Progress
 from trtwave.errors import InputError
 from trtwave.models.options import read_options
 from trtwave.runtime.load import load
+from trtwave.runtime.vocoder import Vocoder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s BUNDLE INPUT... -o DIR [options]\n       %(prog)s -f LIST -w CHECKPOINT -o DIR [options]"
     add = parser.add_argument
-    add("paths", nargs="*", type=Path, metavar="BUNDLE INPUT", help="a bundle, then mel files or recordings")
+    add("paths", nargs="*", type=Path, metavar="BUNDLE INPUT", help="a bundle, then files of inputs or recordings")
     add("-f", "--filelist_path", metavar="LIST", help="a file or pipe that names more inputs, one a line; - for stdin")
     add("-w", "--waveglow_path", type=Path, metavar="CHECKPOINT", help="a checkpoint, in place of a bundle")
     add("--is_fp16", action="store_true", help="with -w, run in fp16 and not in fp32")
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--output-rate", type=int, metavar="HZ", help="resample the audio to this rate, at the same pitch")
     add("--encoding", choices=ENCODINGS, default="int16", help="of the samples (default: int16)")
-    add("-s", "--sigma", type=float, help="the noise's standard deviation (default: 0.6, and 1.0 with -w)")
+    add("-s", "--sigma", type=float, help="the noise's standard deviation (default: the voice's; 1.0 with -w)")
     add("--seed", type=int, metavar="N", help="make the same audio every time")
     add(
         "-d",
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STRENGTH",
         help="off by default; try 0.1",
     )
-    add("--mel-scale", choices=SCALES, default="ln", help="the logarithm that mel files hold (default: ln)")
+    add_reading_options(add)
     add("--context", choices=["measured", "theoretical"], default="measured", help="the overlap of a mel's parts")
     add("--backend", metavar="NAME", help="the back end to run on (default: the fastest that fits)")
     add("--device", metavar="N", help="a GPU's index, or cpu")
@@ -62,8 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.sigma is None:
-        args.sigma = 1.0 if args.waveglow_path else 0.6
+    if args.sigma is None and args.waveglow_path:
+        args.sigma = 1.0
     _check(args)
     inputs = args.paths if args.waveglow_path else args.paths[1:]
     inputs += read_file_list(args.filelist_path) if args.filelist_path else []
@@ -71,11 +72,27 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("There is no input. Name mel files or recordings after the bundle, or list them with -f.")
     names = None if args.stream else OutputNames(args.output, "_synthesis.wav", inputs)
     progress = console.ConsoleProgress()
-    with load(_bundle(args, progress), args.backend, args.device, memory_limit=args.memory_limit) as vocoder:
-        check_scale(args.mel_scale, vocoder.spec.takes_log_mel)
-        if args.sample_rate not in (None, vocoder.sample_rate):
-            _warn_of_pitch(args.sample_rate, vocoder.sample_rate)
-        return for_each(inputs, Synthesis(vocoder, names, args, progress), "Vocoding", progress)
+    bundle = _bundle(args, progress)
+    with load(bundle, args.backend, args.device, memory_limit=args.memory_limit) as vocoder:
+        wanted = _format(args, vocoder, bundle)
+        reader = UtteranceReader.of(vocoder, args, inputs, settings_overrides(args))
+        with pipeline("Vocoding", len(inputs), progress) as files:
+            synthesis = Synthesis(vocoder, names, wanted, args, files, progress)
+            for group in files.read(inputs, reader, synthesis.share):
+                synthesis(group)
+        return files.status
+
+
+def _format(args: argparse.Namespace, vocoder: Vocoder, bundle: Path) -> Format:
+    """Checks the options against the voice. Only raw samples at the voice's own rate need no rate."""
+    if args.denoise and vocoder.mel_settings is None:
+        raise InputError("--denoise is for a voice that takes a mel, and this one takes none. Leave it out.")
+    rate = args.sample_rate or vocoder.sample_rate
+    if rate is None and (args.output_rate or not args.stream):
+        raise InputError(f"{bundle} records no sample rate. Give it with --sampling-rate, here or to `trtwave build`.")
+    if vocoder.sample_rate not in (None, rate):
+        _warn_of_pitch(args.sample_rate, vocoder.sample_rate)
+    return Format(rate, args.output_rate or rate, "float32")
 
 
 def _bytes(text: str) -> int:
@@ -88,7 +105,7 @@ def _bytes(text: str) -> int:
 
 def _check(args: argparse.Namespace) -> None:
     """Checks the options before any long work."""
-    read_options(1, args.sigma, args.seed, args.denoise)
+    read_options(1, args.sigma or 0.0, args.seed, args.denoise)
     if not args.waveglow_path and not args.paths:
         raise InputError("There is no voice. Give a bundle first, or a checkpoint with -w.")
     if args.is_fp16 and not args.waveglow_path:

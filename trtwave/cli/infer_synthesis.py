@@ -1,36 +1,44 @@
-"""The work of `infer` on one input: each of its utterances is judged, vocoded, and written or played."""
+"""The work of `infer`: utterances are vocoded in batches, and written or played."""
 
 import argparse
 import sys
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.audio.conventions import MelWarning, whole_doubt
+from trtwave.audio.conventions import MelWarning
 from trtwave.audio.delivery.converter import Converter
 from trtwave.audio.delivery.encodings import Encoding
 from trtwave.audio.delivery.format import Format
-from trtwave.audio.inputs import Utterance, read_utterances
-from trtwave.audio.mel_files import is_container
-from trtwave.audio.wav import raw_samples, write_wav
-from trtwave.cli import console
-from trtwave.cli.many import OutputNames, attempt
-from trtwave.cli.mel import settings_overrides
+from trtwave.audio.wav import check_wav_size, raw_samples, write_wav
+from trtwave.cli.output_names import OutputNames
+from trtwave.cli.pipeline import File, Pipeline
+from trtwave.cli.utterance_files import Utterance
 from trtwave.core.progress import Progress
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 from trtwave.runtime.checks import NonFiniteAudioError
-from trtwave.runtime.streaming import growing_pieces
+from trtwave.runtime.inputs import cut
+from trtwave.runtime.streaming import growing_sizes
 from trtwave.runtime.vocoder import Vocoder
 
+Audio = NDArray[np.float32]
+
 _FIRST_PIECE = 32
-"""Frames of mel."""
+"""Frames, for --stream."""
+_BATCH_SAMPLES = 1 << 22
+"""About three minutes of audio. It keeps a GPU busy for much longer than the next batch takes to gather."""
+
+
+class _Job(NamedTuple):
+    file: File
+    utterance: Utterance
 
 
 @dataclass(frozen=True)
@@ -38,36 +46,92 @@ class Synthesis:
     vocoder: Vocoder
     names: OutputNames | None
     """None writes to standard output."""
+    format: Format
+    """Its `voice_rate` is the one that the user declared, which the vocoder does not know."""
     args: argparse.Namespace
+    pipeline: Pipeline
     progress: Progress
 
-    def __call__(self, path: Path) -> None:
-        """Raises the worst failure, once every utterance has had its turn."""
-        utterances = self._read(path)
-        failures = [(each.name, error) for each in utterances if (error := attempt(partial(self._deliver, path, each)))]
-        if not failures:
+    def __post_init__(self) -> None:
+        # Each mel has been judged whole, which tells more than the vocoder can from a range or from a piece.
+        warnings.simplefilter("ignore", MelWarning)
+
+    def share(self, utterances: Sequence[Utterance]) -> float:
+        """How much of a batch they fill. The CPU gains nothing from batches, and a listener would wait for them."""
+        if self.vocoder.device is None or self.names is None:
+            return 1
+        return sum(each.frames for each in utterances) * self.vocoder.spec.hop / _BATCH_SAMPLES
+
+    def __call__(self, files: Iterable[tuple[File, list[Utterance]]]) -> None:
+        batch: list[_Job] = []
+        filled = 0.0
+        for file, utterances in files:
+            file.utterances = [each.name for each in utterances]
+            for job in (_Job(file, each) for each in utterances):
+                alone = self.share([job.utterance]) >= 1 or job.utterance.frames > self.vocoder.max_frames
+                if alone or filled >= 1:
+                    self._run_batch(batch)
+                    batch, filled = [], 0.0
+                if alone:
+                    self._run_alone(job)
+                else:
+                    batch.append(job)
+                    filled += self.share([job.utterance])
+        self._run_batch(batch)
+
+    def _run_batch(self, jobs: Sequence[_Job]) -> None:
+        audios = None
+        with suppress(TrtwaveError, MemoryError):
+            audios = self.vocoder([job.utterance.inputs for job in jobs], **self._options) if jobs else []
+        if audios is None:  # Halving finds the utterances at fault, and keeps the others in batches.
+            for half in jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]:
+                self._run_alone(half[0]) if len(half) == 1 else self._run_batch(half)
+        elif jobs:
+            self.pipeline.catch_up(len(jobs))
+            for (file, utterance), audio in zip(jobs, audios, strict=True):
+                write = partial(self._deliver, utterance, self._target(file, utterance), audio)
+                self.pipeline.later(file, write, utterance.name)
+
+    def _run_alone(self, job: _Job) -> None:
+        file, utterance = job
+        self.pipeline.catch_up()
+        deliver = partial(self._deliver, utterance, self._target(file, utterance), self._vocode(utterance))
+        self.pipeline.now(file, deliver, utterance.name)
+
+    def _target(self, file: File, utterance: Utterance) -> Path | None:
+        return self.names and self.names.take(file.path, utterance.name)
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self.args, name) for name in ("sigma", "seed", "denoise", "context")}
+
+    def _vocode(self, utterance: Utterance) -> Iterator[Audio]:
+        """A long utterance is streamed, so that neither it nor its audio is ever whole in memory."""
+        vocoder, frames = self.vocoder, utterance.frames
+        if not vocoder.spec.streamable or (frames <= vocoder.max_frames and self.names):
+            yield vocoder(utterance.inputs, **self._options)
             return
-        worst = max((error for _, error in failures), key=lambda error: error.exit_status)
-        if len(utterances) == 1:
-            raise worst
-        span, failed = f"{utterances[0].name} to {utterances[-1].name}", ", ".join(name for name, _ in failures)
-        raise type(worst)(f"Of its utterances {span}, these failed: {failed}. {worst}")
 
-    def _read(self, path: Path) -> list[Utterance]:
-        own = self.vocoder.mel_settings
-        # --sampling-rate may only relabel the output, so settings that no recording is read with need not be valid.
-        settings = own if is_container(path) else replace(own, **settings_overrides(self.args))
-        return read_utterances(
-            path, settings, self.progress, self.args.mel_scale, log_mel=self.vocoder.spec.takes_log_mel
-        )
+        def pieces() -> Iterator[dict[str, Any]]:
+            start, longest = 0, max(vocoder.max_frames // 2, 1)
+            sizes = growing_sizes(longest if self.names else _FIRST_PIECE, longest)
+            while start < frames:
+                yield cut(vocoder.spec, utterance.inputs, start, start := start + next(sizes))
 
-    def _deliver(self, path: Path, utterance: Utterance) -> None:
-        subject = f"The mel {utterance.name}".rstrip()
-        doubt = whole_doubt(utterance.mel, subject) if self.vocoder.spec.takes_log_mel else None
+        with self.progress.step(f"{frames:,} frames", frames) as advance:
+            for audio in vocoder.stream(pieces(), **self._options):
+                advance(audio.size // vocoder.spec.hop)
+                yield audio
+
+    def _deliver(self, utterance: Utterance, target: Path | None, audio: Audio | Iterator[Audio]) -> Path | None:
+        doubt, (voice_rate, rate, _), encoding = utterance.doubt, self.format, self.args.encoding
+        converted = _resampled(audio, self.format) if self.format.resamples else audio
         try:
-            # The whole mel has been judged, which tells more than the vocoder can from a range or from a piece.
-            with warnings.catch_warnings(action="ignore", category=MelWarning):
-                clipped = self._write(path, utterance)
+            if target and rate and voice_rate:
+                check_wav_size(utterance.frames * self.vocoder.spec.hop * rate // voice_rate, encoding)
+                clipped = write_wav(target, converted, rate, encoding)
+            else:
+                clipped = sum(_play(piece, encoding) for piece in converted)
         except NonFiniteAudioError as error:
             if doubt is None:
                 raise
@@ -78,44 +142,17 @@ class Synthesis:
             remedy = " A lower sigma may help." if self.vocoder.spec.noise and not doubt else ""
             message = f"{clipped:,} samples were beyond 1.0, and were clipped to full scale.{remedy}"
             warnings.warn(message, TrtwaveWarning, stacklevel=1)
-
-    def _write(self, path: Path, utterance: Utterance) -> int:
-        """Returns how many samples were clipped."""
-        rate = self.args.sample_rate or self.vocoder.sample_rate
-        wanted = Format(rate, self.args.output_rate or rate, "float32")
-        audio = _resampled(self._vocode(utterance.mel), wanted)
-        if self.names is None:
-            return sum(_play(piece, self.args.encoding) for piece in audio)
-        target = self.names.take(path, utterance.name)
-        clipped = write_wav(target, audio, wanted.sample_rate, self.args.encoding)
-        console.say(str(target))
-        return clipped
-
-    def _vocode(self, mel: NDArray[Any]) -> Iterator[NDArray[np.float32]]:
-        """The mel's audio. A long mel is streamed too, so that neither it nor its audio is ever whole in memory."""
-        vocoder, args = self.vocoder, self.args
-        options = {"sigma": args.sigma, "seed": args.seed, "denoise": args.denoise, "context": args.context}
-        frames, longest = mel.shape[1], max(vocoder.max_frames // 2, 1)
-        if frames <= vocoder.max_frames and not args.stream:
-            yield vocoder(mel, **options)
-            return
-        # An empty first piece shows the stream that the mel is upright, in case a later piece is square.
-        pieces = chain([mel[:, :0]], growing_pieces(mel, _FIRST_PIECE if args.stream else longest, longest))
-        with self.progress.step(f"{frames:,} frames", frames) as advance:
-            for audio in vocoder.stream(pieces, **options):
-                advance(audio.size // vocoder.spec.hop)
-                yield audio
+        return target
 
 
-def _resampled(audio: Iterator[NDArray[np.float32]], wanted: Format) -> Iterator[NDArray[np.float32]]:
-    """The vocoder would resample from the voice's rate, and --sampling-rate may have declared another."""
+def _resampled(audio: Audio | Iterator[Audio], wanted: Format) -> Iterator[Audio]:
     converter = Converter(wanted)
-    for piece in audio:
+    for piece in [audio] if isinstance(audio, np.ndarray) else audio:
         yield converter.piece(piece, last=False)
     yield converter.piece(np.zeros(0, np.float32), last=True)
 
 
-def _play(audio: NDArray[np.float32], encoding: Encoding) -> int:
+def _play(audio: Audio, encoding: Encoding) -> int:
     samples, clipped = raw_samples(audio, encoding)
     sys.stdout.buffer.write(samples)
     sys.stdout.buffer.flush()

@@ -2,16 +2,21 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trtwave.audio.inputs import check_recordings, mel_of_recording
+import numpy as np
+from numpy.typing import NDArray
+
+from trtwave.audio.inputs import mel_of_recording, recording_settings
 from trtwave.audio.mel_files import is_container
 from trtwave.audio.settings import STYLES, MelSettings, Style, settings_for
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
-from trtwave.cli.many import OutputNames, for_each
+from trtwave.cli.output_names import OutputNames
+from trtwave.cli.pipeline import pipeline
+from trtwave.core.progress import Progress
 from trtwave.core.files import save_array
 from trtwave.errors import InputError
 from trtwave.models.registry import spec_of
@@ -26,6 +31,8 @@ _SETTINGS = {
 """The settings that a checkpoint's tensors do not show."""
 _VOICE_STYLES: tuple[Style, ...] = ("tacotron2", "hifigan")
 """The front ends that vocoders are trained with."""
+_GROUP_VALUES = 1 << 20
+"""Mels are handed on to be written, and their paths printed, in groups of this size."""
 
 
 def add_settings_options(
@@ -57,14 +64,21 @@ def run(args: argparse.Namespace) -> int:
     settings = _settings(args)
     names, progress = OutputNames(args.output, ".npy", args.recordings), console.ConsoleProgress()
 
-    def convert(path: Path) -> None:
+    def compute(path: Path, notes: Progress) -> NDArray[np.float32]:
         if is_container(path):
             raise InputError("this is already a mel, expected a recording; give it to `trtwave infer`")
-        mel, target = mel_of_recording(path, settings, progress), names.take(path)
-        save_array(target, mel)
-        console.say(str(target))
+        return mel_of_recording(path, settings, notes)
 
-    return for_each(args.recordings, convert, "Computing mels", progress)
+    def write(target: Path, mel: NDArray[np.float32]) -> Path:
+        save_array(target, mel)
+        return target
+
+    with pipeline("Computing mels", len(args.recordings), progress) as files:
+        for group in files.read(args.recordings, compute, lambda mel: mel.size / _GROUP_VALUES):
+            files.catch_up(len(group))
+            for file, mel in group:
+                files.later(file, partial(write, names.take(file.path), mel))
+    return files.status
 
 
 def _settings(args: argparse.Namespace) -> MelSettings:
@@ -73,5 +87,4 @@ def _settings(args: argparse.Namespace) -> MelSettings:
     if args.bundle is None:
         return settings_for(**{"style": MelSettings.style} | given)
     bundle = Bundle.open(args.bundle)
-    check_recordings(spec_of(bundle).takes_log_mel)
-    return replace(bundle.manifest.mel, **given)
+    return recording_settings(bundle.manifest.mel if spec_of(bundle).takes_log_mel else None, given)

@@ -3,30 +3,31 @@
 import argparse
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from trtwave.audio.inputs import Utterance, read_utterances
+from trtwave.audio.conventions import MelWarning, warn
 from trtwave.audio.wav import write_wav
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
+from trtwave.cli.pipeline import pipeline
+from trtwave.cli.utterance_files import Utterance, UtteranceReader
 from trtwave.core.gpu import find_device
 from trtwave.core.progress import Progress
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 from trtwave.models.options import read_options
 from trtwave.models.registry import spec_of
 from trtwave.runtime.load import load
 from trtwave.runtime.vocoder import Vocoder
-from trtwave.verify.utterances import Comparer, Figures
+from trtwave.verify.utterances import Comparer, Expected, Figures
 from trtwave.verify.verifier import threshold_of
-
-Read = Callable[..., list[Utterance]]
 
 SAVED = 5
 """How many of the worst utterances `--save-audio` writes."""
@@ -62,19 +63,19 @@ class Row(NamedTuple):
 
 
 def run(args: argparse.Namespace, bundle: Bundle) -> int:
-    sigma = read_options(1, 0.6 if args.sigma is None else args.sigma, 0, 0.0)[0].sigma
-    if args.save_audio:
-        args.save_audio.mkdir(parents=True, exist_ok=True)  # A wrong path must not wait for the last file.
+    sigma = read_options(1, spec_of(bundle).sigma if args.sigma is None else args.sigma, 0, 0.0)[0].sigma
+    if args.save_audio:  # Neither a missing rate nor a wrong path may wait for the last file.
+        rate = bundle.sample_rate
+        args.save_audio.mkdir(parents=True, exist_ok=True)
     progress, comparer = console.ConsoleProgress(), Comparer(bundle, find_device(args.device), sigma)
-    log_mel = spec_of(bundle).takes_log_mel
-    read = partial(read_utterances, settings=bundle.manifest.mel, scale=args.mel_scale or "ln", log_mel=log_mel)
     with ExitStack() as stack:
         engines = []
         for backend in dict.fromkeys(args.backend or [None]):
             vocoder = stack.enter_context(load(bundle.root, backend, args.device))
             engines.append(Checked(vocoder, threshold_of(bundle, vocoder) if args.min_snr is None else args.min_snr))
-        rows = sorted(_rows(args.mel, read, comparer, engines, progress), key=lambda row: row.figures.rank)
-        saved = _save(args.save_audio, rows, read, comparer, progress) if args.save_audio else []
+        read = UtteranceReader.of(vocoder, args, args.mel, {})
+        rows = _rows(read, comparer, engines, progress)
+        saved = _save(args.save_audio, rate, rows, read, comparer, progress) if args.save_audio else []
     failed = [row for row in rows if row.figures.failure]
     if args.json:
         described = [{"engine": each.label, "device": each.place, "min_snr": each.min_snr} for each in engines]
@@ -87,27 +88,46 @@ def run(args: argparse.Namespace, bundle: Bundle) -> int:
     return 1 if any(row.engine for row in failed) else InputError.exit_status if failed else 0
 
 
-def _rows(
-    paths: Sequence[Path], read: Read, comparer: Comparer, engines: Sequence[Checked], progress: Progress
-) -> list[Row]:
-    rows = []
-    with progress.step(f"Verifying {len(paths):,} {'file' if len(paths) == 1 else 'files'}", len(paths)) as advance:
-        for path in paths:
-            with warnings.catch_warnings(action="always", category=TrtwaveWarning):
-                warnings.showwarning = lambda message, *_, path=path: console.warning(f"{path}: {message}")
-                try:
-                    for utterance in read(path, progress=progress):
-                        expected = comparer.expected(utterance.mel)
-                        for engine in engines:
-                            figures, _ = comparer.compare(engine.vocoder, expected, engine.min_snr)
-                            rows.append(Row(path, utterance.name, engine, figures))
-                except InputError as error:
-                    rows.append(Row(path, "", None, Figures(failure=str(error).rstrip("."))))
-            advance(1)
-    return rows
+def _rows(reader: UtteranceReader, comparer: Comparer, engines: Sequence[Checked], progress: Progress) -> list[Row]:
+    """The main thread runs PyTorch, while others read the next files, and run and score the engines."""
+    rows, paths = [], reader.paths
+
+    def refuse(path: Path, utterance: str, error: InputError) -> None:
+        rows.append(Row(path, utterance, None, Figures(failure=str(error).rstrip("."))))
+
+    def read(path: Path, notes: Progress) -> list[Utterance]:
+        try:
+            return reader(path, notes)
+        except InputError as error:
+            refuse(path, "", error)
+            return []
+
+    def expect(path: Path, utterance: Utterance) -> Expected | None:
+        warn(utterance.doubt, TrtwaveWarning)
+        try:
+            return comparer.expected(utterance.inputs)
+        except InputError as error:
+            refuse(path, utterance.name, error)
+            return None
+
+    def compare(path: Path, utterance: str, expected: Expected) -> None:
+        for engine in engines:
+            rows.append(Row(path, utterance, engine, comparer.compare(engine.vocoder, expected, engine.min_snr)[0]))
+
+    with pipeline(f"Verifying {len(paths):,} {'file' if len(paths) == 1 else 'files'}", len(paths), progress) as files:
+        warnings.simplefilter("ignore", MelWarning)  # Each mel has been judged whole.
+        for file, utterances in chain.from_iterable(files.read(paths, read)):
+            for utterance in utterances:
+                if expected := files.now(file, partial(expect, file.path, utterance)):
+                    files.catch_up(1)
+                    files.later(file, partial(compare, file.path, utterance.name, expected))
+    if files.status:
+        raise TrtwaveError("The verification is incomplete.")
+    order = {path: index for index, path in enumerate(paths)}
+    return sorted(rows, key=lambda row: (row.figures.rank, order[row.file], row.utterance))
 
 
-def _save(folder: Path, rows: Sequence[Row], read: Read, comparer: Comparer, progress: Progress) -> list[Path]:
+def _save(folder: Path, rate: int, rows: Sequence[Row], read: UtteranceReader, comparer: Comparer, progress: Progress) -> list[Path]:
     """Vocodes the worst again, with the same noise. Audio that holds NaN is never written."""
     from trtwave.verify import picture  # It imports matplotlib, which takes a second.
 
@@ -115,13 +135,13 @@ def _save(folder: Path, rows: Sequence[Row], read: Read, comparer: Comparer, pro
     with progress.step("Saving the worst", len(worst)) as advance, warnings.catch_warnings(action="ignore"):
         for rank, (row, engine) in enumerate(worst, 1):
             stem = "-".join(filter(None, [str(rank), row.file.stem[:48], row.utterance[:48]]))
-            for expected in (comparer.expected(each.mel) for each in read(row.file) if each.name == row.utterance):
+            for expected in (comparer.expected(each.inputs) for each in read(row.file) if each.name == row.utterance):
                 _, audio = comparer.compare(engine.vocoder, expected, engine.min_snr)
                 reference = expected.case.audio[0] if np.isfinite(expected.case.audio).all() else None
                 for kind, sound in (("reference", reference), ("engine", audio)):
                     if sound is not None:
                         written.append(folder / f"{stem}.{kind}.wav")
-                        write_wav(written[-1], sound, engine.vocoder.mel_settings.sample_rate)
+                        write_wav(written[-1], sound, rate)
                 if reference is not None and audio is not None:
                     written.append(folder / f"{stem}.png")
                     title = f"{stem} on {engine.label}: SNR {row.figures.snr_db:.1f} dB"

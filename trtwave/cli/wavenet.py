@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from trtwave.audio.file_list import read_file_list
 from trtwave.audio.wav import write_wav
 from trtwave.cli import console
-from trtwave.cli.many import OutputNames, attempt, for_each
+from trtwave.cli.output_names import OutputNames
+from trtwave.cli.pipeline import attempt, pipeline
 from trtwave.core import limits
 from trtwave.core.files import atomic
 from trtwave.core.progress import Progress
@@ -115,11 +116,10 @@ def _infer(args: argparse.Namespace, progress: Progress) -> int:
 
     # Every mel is checked before the long work, which then takes mels of like lengths together.
     jobs: list[tuple[int, Path, Path]] = []
-
-    def check(path: Path) -> None:
-        jobs.append((read_mel(path, bands).shape[1], path, names.take(path)))
-
-    status = for_each(paths, check, "Reading mels", progress)
+    with pipeline("Reading mels", len(paths), progress) as files:
+        for group in files.read(paths, lambda path, _: read_mel(path, bands).shape[1]):
+            jobs += [(frames, file.path, names.take(file.path)) for file, frames in group]
+    status = files.status
     if not jobs:
         return status
     jobs.sort(key=lambda job: job[0])
@@ -127,7 +127,7 @@ def _infer(args: argparse.Namespace, progress: Progress) -> int:
     statuses = [status]
 
     def report(sources: Sequence[Path], work: Callable[[], None]) -> None:
-        if failure := attempt(work):
+        if failure := attempt(work).failure:
             console.error(f"{', '.join(map(str, sources))}: {failure}")
             statuses.append(failure.exit_status)
 

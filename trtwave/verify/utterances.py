@@ -1,9 +1,9 @@
-"""Compares engines with the PyTorch reference on the user's own utterances."""
+"""Compares engines with the PyTorch reference on the user's own inputs."""
 
 import math
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trtwave.audio.conventions import MelWarning, warn, whole_doubt
 from trtwave.audio.mel import mel_with
 from trtwave.audio.settings import MelSettings
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import Case, Inputs, stacked
 from trtwave.bundle.scoring import score
 from trtwave.core.gpu import Gpu
-from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
+from trtwave.errors import InputError, TrtwaveError
 from trtwave.models.registry import load_checkpoint
-from trtwave.runtime.inputs import EngineForm, cut
+from trtwave.runtime.checks import invalid_values
+from trtwave.runtime.inputs import EngineForm, InputReader, cut
 from trtwave.runtime.vocoder import Vocoder
 from trtwave.verify.fp16 import HalfModel, Headroom
 from trtwave.verify.shapes import torch_has_cuda
@@ -33,7 +33,7 @@ _WINDOW = 768
 
 
 class Expected(NamedTuple):
-    """What PyTorch makes of one utterance."""
+    """What PyTorch makes of one mel."""
 
     case: Case
     """With the fp32 reference's audio."""
@@ -43,7 +43,7 @@ class Expected(NamedTuple):
 
 
 class Figures(msgspec.Struct, frozen=True):
-    """How an engine did on one utterance. A figure that could not be measured is NaN."""
+    """How an engine did on one mel. A figure that could not be measured is NaN."""
 
     frames: int = 0
     snr_db: float = math.nan
@@ -63,46 +63,45 @@ class Figures(msgspec.Struct, frozen=True):
 
 
 class Comparer:
-    """Holds a bundle's model in PyTorch, on the GPU if torch can use it, and nothing of any utterance."""
+    """Holds a bundle's model in PyTorch, on the GPU if torch can use it, and nothing of any mel."""
 
-    def __init__(self, bundle: Bundle, gpu: Gpu | None, sigma: float | None) -> None:
+    def __init__(self, bundle: Bundle, gpu: Gpu | None, sigma: float) -> None:
         model, device = load_checkpoint(bundle.weights), _torch_device(gpu)
-        self._spec, self._settings, self._reference = model.spec, bundle.manifest.mel, model.reference(device)
-        self._sigma = model.spec.sigma if sigma is None else sigma
+        self._spec, self._sigma, self._reference = model.spec, sigma, model.reference(device)
         self._half: HalfModel | None = None
         with suppress(InputError):  # A weight is too large for fp16, so the bundle has fp32 engines only.
             self._half = HalfModel(model, device)
 
-    def expected(self, utterance: Inputs | NDArray[np.floating]) -> Expected:
-        """`utterance` holds the given inputs in the engine form, without the batch axis. A bare array is the lead."""
-        spec = self._spec
-        named = utterance if isinstance(utterance, Mapping) else {spec.lead.name: utterance}
-        given = {each.name: np.array(named[each.name], np.float32) for each in spec.given}
-        hop, frames = spec.hop, given[spec.lead.name].shape[1]
+    def expected(self, given: Inputs) -> Expected:
+        """`given` is one utterance in the engine form. One thread at a time may call this."""
+        spec, given = self._spec, {name: np.array(array, np.float32) for name, array in given.items()}
+        frames, reader = given[spec.lead.name].shape[1], InputReader(spec)
+        if error := invalid_values(reader, given, reader.subject()):
+            raise error
         if frames < spec.min_frames:
-            raise InputError(f"The utterance has {frames} frames, and the model takes {spec.min_frames} or more.")
-        if spec.takes_log_mel:
-            warn(whole_doubt(given[spec.lead.name], "The mel", self._settings))
+            raise InputError(f"{reader.subject()} has {frames} frames, and this voice needs {spec.min_frames} or more.")
+        hop = spec.hop
         audio, half, headrooms = np.empty(frames * hop, np.float32), np.empty(frames * hop, np.float32), []
-        for start, kept, stop in self._windows(frames):
-            inputs = cut(spec, given, start, stop) | spec.draw(SEED, self._sigma, stop - start, start)
-            source = slice((kept.start - start) * hop, (kept.stop - start) * hop)
-            target = slice(kept.start * hop, kept.stop * hop)
-            audio[target] = self._reference.infer(**inputs)[source]
-            if self._half:
-                rounded, headroom = self._half(inputs)
-                half[target] = rounded[source]
-                headrooms.append(headroom)
+        # cuDNN would plan every convolution anew for each length, which takes longer than running it without.
+        with torch.backends.cudnn.flags(enabled=False):
+            for start, kept, stop in self._windows(frames):
+                inputs = cut(spec, given, start, stop) | spec.draw(SEED, self._sigma, stop - start, start)
+                source = slice((kept.start - start) * hop, (kept.stop - start) * hop)
+                target = slice(kept.start * hop, kept.stop * hop)
+                audio[target] = self._reference.infer(**inputs)[source]
+                if self._half:
+                    rounded, headroom = self._half(inputs)
+                    half[target] = rounded[source]
+                    headrooms.append(headroom)
         least = min(headrooms, key=lambda each: each.db, default=None)
-        case = Case("utterance", stacked([given]), audio[None], spec.lead.name)
+        case = Case("mel", stacked([given]), audio[None], spec.lead.name)
         return Expected(case, half if self._half else None, least)
 
     def compare(self, vocoder: Vocoder, expected: Expected, min_snr: float) -> tuple[Figures, Audio | None]:
         """Runs the engine as a deployment would, drawing its own noise. There is no audio if it refuses the input."""
         case, (figures, faults) = expected.case, _in_fp16(vocoder, expected, min_snr)
         try:
-            with warnings.catch_warnings(action="ignore", category=MelWarning):  # `expected` has judged the mel.
-                audio = vocoder(EngineForm(case.utterances()[0]), sigma=self._sigma, seed=SEED)
+            audio = vocoder(EngineForm(case.utterances()[0]), sigma=self._sigma, seed=SEED)
         except TrtwaveError as error:
             return msgspec.structs.replace(figures, failure=". ".join([*faults, str(error).rstrip(".")])), None
         result = score(case, audio[None], min_snr)
@@ -119,22 +118,22 @@ class Comparer:
     def _windows(self, frames: int) -> Iterator[tuple[int, range, int]]:
         """Overlaps by the whole receptive field, so that the joined audio is exactly that of one run."""
         spec, field = self._spec, self._spec.receptive_field
-        size = _WINDOW if spec.streamable else frames
-        for first in range(0, frames, size):
-            kept = range(first, min(first + size, frames))
+        window = _WINDOW if spec.streamable else frames
+        for first in range(0, frames, window):
+            kept = range(first, min(first + window, frames))
             start = max(0, min(first - field.left, frames - spec.min_frames))
             yield spec.aligned(start), kept, min(frames, kept.stop + field.right)
 
 
 def mel_of(vocoder: Vocoder, audio: Audio) -> NDArray[np.float32]:
-    """By the voice's own front end, or by the stock one if it has none that trtwave can compute."""
-    settings = vocoder.mel_settings
-    if settings is None or settings.front_end.unknown or not vocoder.spec.takes_log_mel:
+    """The natural log-mel of what would be heard: on the voice's own bands, or on the stock ones if it has none."""
+    if vocoder.mel_settings and vocoder.spec.takes_log_mel:
+        own = vocoder.mel_settings
+        settings = own if isinstance(own.style, str) else replace(own, style=MelSettings.style)
+    else:
         rate = vocoder.sample_rate or MelSettings.sample_rate
         settings = MelSettings(rate, fmax=min(MelSettings.fmax, rate / 2))
-    # Wrong audio may be far past full scale, which here is a finding and not the user's mistake.
-    with warnings.catch_warnings(action="ignore", category=TrtwaveWarning):
-        return np.asarray(mel_with(audio, settings))
+    return np.asarray(mel_with(np.pad(audio.clip(-1, 1), (0, max(settings.n_fft - len(audio), 0))), settings))
 
 
 def _in_fp16(vocoder: Vocoder, expected: Expected, min_snr: float) -> tuple[Figures, list[str]]:
