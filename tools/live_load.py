@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import trtwave
-from trtwave.bench.live import paced, piece_seconds, pieces_of, tasks_real_time
-from trtwave.bench.scenarios import PIECE, Mel
+from trtwave.bench.live import paced, piece_seconds, tasks_real_time
+from trtwave.bench.speech import PIECE, Mel, pieces_of
 from trtwave.cli import console
 from trtwave.models.workload import repeated, speech
 
@@ -39,7 +39,7 @@ def in_threads(callers: int, work: Callable[[], object]) -> float:
 
 def throughput(vocoder: trtwave.Vocoder, mel: Mel, callers: int, count: int) -> Iterator[Fact]:
     """Independent callers, against the same work given to the engine as one batch."""
-    pieces, sentence = pieces_of(mel, count), repeated(mel, 88)
+    pieces, sentence = pieces_of(vocoder.spec, mel, count), repeated(mel, 88)
     stacked, heard = [np.stack([piece] * callers) for piece in pieces], callers * count * piece_seconds(vocoder)
     list(vocoder.stream(stacked[:4]))  # Lets the engine's buffers grow.
     peer = heard / seconds_of(lambda: list(vocoder.stream(stacked)))

@@ -13,8 +13,9 @@ import scipy.io
 import soundfile
 import torch
 
-from trtwave.audio.inputs import read_utterances
+from tests.audio.commands import MODEL
 from trtwave.audio.settings import MelSettings
+from trtwave.cli.utterance_files import UtteranceReader
 from trtwave.core import limits
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError
@@ -31,7 +32,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def read(path, **options):
-    return dict(read_utterances(Path(path), MelSettings(), **options))
+    return {each.name: each.inputs["mel"] for each in UtteranceReader(MODEL.spec, MelSettings())(Path(path), **options)}
 
 
 def assert_same(actual, expected, tolerance=0):

@@ -18,8 +18,15 @@ import trtwave
 from tests.audio import commands
 from tests.audio.commands import MEL, MODEL, TONE, samples, written
 from tests.audio.disks import full_disk
+from tests.bundle.doubles import A10
 from tests.support import random_inputs, snr
+from trtwave.audio.wav import raw_samples
 from trtwave.cli.main import main
+from trtwave.core import limits
+from trtwave.runtime.inputs import EngineForm
+from trtwave.runtime.vocoder import Vocoder
+
+pytest_plugins = ["tests.bundle.fixtures"]
 
 bundle, vocoder, folder, infer = commands.bundle, commands.vocoder, commands.folder, commands.infer
 
@@ -56,14 +63,60 @@ def test_zero_padding_is_named_and_sigma_is_not_blamed(infer, shared, capsys, si
     assert "sigma" not in "".join(lines[padding:])
 
 
-def test_a_square_is_turned_by_its_content_or_draws_one_warning(infer, shared, capsys):
+def test_a_square_is_turned_by_its_content(infer, shared):
     np.save("upright.npy", np.load(shared / "cases/mels/plain.npy")[:, :80])
-    np.save("unclear.npy", random_inputs(MODEL.spec, 80)[0])
-    assert infer(shared / "cases/mels/frames_by_bands_80x80.npy", "upright.npy", "unclear.npy", "--sigma", 0.1) == 0
+    assert infer(shared / "cases/mels/frames_by_bands_80x80.npy", "upright.npy", "--sigma", 0.1) == 0
     assert samples("frames_by_bands_80x80") == samples("upright")
-    assert re.findall("warning: (.*?): (The mel is square)?", capsys.readouterr().err) == [
-        ("unclear.npy", "The mel is square")
-    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "turned"),
+    [
+        ("--frames-first", True),
+        ("--bands-first", False),
+        ("a.npy", False),
+        ("t.npy", True),
+        ("a.npy --frames-first", True),
+    ],
+)
+def test_an_unclear_square_lies_as_the_flag_or_the_other_files_say(infer, vocoder, words, turned):
+    square = random_inputs(MODEL.spec, 80)[0]
+    np.save("square.npy", square)
+    np.save("t.npy", MEL.T)
+    assert infer("square.npy", *words.split()) == 0
+    assert samples("square") == raw_samples(vocoder(EngineForm(mel=square.T if turned else square), seed=1))[0]
+
+
+@pytest.mark.parametrize("others", [[], ["a.npy", "t.npy"]])
+def test_a_square_that_nothing_decides_is_an_error_that_names_the_flags(infer, capsys, others):
+    np.save("square.npy", random_inputs(MODEL.spec, 80)[0])
+    np.save("t.npy", MEL.T)
+    assert infer("square.npy", *others) == infer("a.npy", "--frames-first", "--bands-first") == 2
+    assert re.search("error: square.npy: .*--frames-first or --bands-first", capsys.readouterr().err)
+    assert len(written()) == len(others)
+
+
+def test_on_a_gpu_files_share_batches_and_a_bad_one_spoils_no_other(machine, tiny_model, tiny_bundle, capsys):
+    batches, mels = [], [random_inputs(tiny_model.spec, 6 + index, seed=index)[0] for index in range(12)]
+    machine.gpu, machine.fault = A10, lambda executor, segments: batches.append(len(segments))
+    mels[7][0, 0] = np.nan
+    for index, mel in enumerate(mels):
+        np.save(f"{index}.npy", mel)
+    assert main(["infer", str(tiny_bundle), *(f"{index}.npy" for index in range(12)), "-o", "out", "--seed", "1"]) == 2
+    printed, good = capsys.readouterr(), [index for index in range(12) if index != 7]
+    assert printed.out.split() == [f"out/{index}_synthesis.wav" for index in good]
+    assert "error: 7.npy: The mel holds NaN" in printed.err
+    assert max(batches) > 2
+    with trtwave.load(tiny_bundle) as vocoder:
+        assert [samples(index) for index in good] == [raw_samples(vocoder(mels[index], seed=1))[0] for index in good]
+
+
+def test_a_wav_that_would_pass_the_limit_is_refused_before_it_is_vocoded(infer, monkeypatch, capsys):
+    monkeypatch.setattr(limits, "WAV_BYTES", 2 * 256 * 8999)
+    monkeypatch.setattr(Vocoder, "stream", lambda *_, **__: pytest.fail("it was vocoded"))
+    np.save("long.npy", np.tile(MEL, 1000))
+    assert infer("long.npy") == 2
+    assert "The WAV has 4,608,000 bytes" in capsys.readouterr().err
 
 
 def test_a_voice_with_its_own_features_takes_no_recording_and_no_scale(infer, bundle, monkeypatch, capsys):

@@ -1,17 +1,19 @@
-"""How many live callers an engine carries: each pushes a piece of mel as often as a piece is heard."""
+"""How many live callers an engine carries: each pushes a piece of input as often as a piece is heard."""
 
 import asyncio
 import math
 import time
+from functools import partial
 
 import msgspec
 import numpy as np
 
-from trtwave.bench.scenarios import PIECE, Mel
+from trtwave.bench.interfaces import tasks
+from trtwave.bench.speech import PIECE, Speech, frame_seconds, pieces_of
 from trtwave.core.progress import SILENT, Progress
-from trtwave.models.workload import repeated
 from trtwave.runtime.scheduler import MAXIMUM_WAITING
 from trtwave.runtime.vocoder import Vocoder
+from trtwave.tuning.timer import wall_clock
 
 DEADLINE_MS = 100
 """Callers are carried if 99% of their pieces are back within this."""
@@ -32,14 +34,10 @@ class LiveLoad(msgspec.Struct, frozen=True):
 
 
 def piece_seconds(vocoder: Vocoder) -> float:
-    return PIECE * vocoder.spec.hop / vocoder.sample_rate
+    return PIECE * frame_seconds(vocoder)
 
 
-def pieces_of(speech: Mel, count: int) -> list[Mel]:
-    return [repeated(speech, PIECE, index * PIECE) for index in range(count)]
-
-
-def live_capacity(vocoder: Vocoder, speech: Mel, seconds: float = 3, progress: Progress = SILENT) -> LiveLoad | None:
+def live_capacity(vocoder: Vocoder, speech: Speech, seconds: float = 3, progress: Progress = SILENT) -> LiveLoad | None:
     """The first of some falling loads that meets the deadline for `seconds`, or None."""
     with progress.step("Finding how many live callers it carries"):
         maximum = min(tasks_real_time(vocoder, speech, 64, 16), MAXIMUM_WAITING)
@@ -49,10 +47,10 @@ def live_capacity(vocoder: Vocoder, speech: Mel, seconds: float = 3, progress: P
     return None
 
 
-def paced(vocoder: Vocoder, speech: Mel, callers: int, seconds: float) -> LiveLoad:
+def paced(vocoder: Vocoder, speech: Speech, callers: int, seconds: float) -> LiveLoad:
     """Runs so many asyncio callers at the pace of speech, each from a random start."""
     period, latencies = piece_seconds(vocoder), []
-    pieces = pieces_of(speech, math.ceil(seconds / period) + 1)
+    pieces = pieces_of(vocoder.spec, speech, math.ceil(seconds / period) + 1)
 
     async def call(due: float) -> None:
         with vocoder.open_stream() as live:
@@ -70,19 +68,7 @@ def paced(vocoder: Vocoder, speech: Mel, callers: int, seconds: float) -> LiveLo
     return LiveLoad(callers, len(latencies), *np.percentile(latencies or [math.inf], [50, 99]).tolist())
 
 
-def tasks_real_time(vocoder: Vocoder, speech: Mel, callers: int, count: int) -> float:
+def tasks_real_time(vocoder: Vocoder, speech: Speech, callers: int, count: int) -> float:
     """The multiple of real time of asyncio callers who each push `count` pieces without a pause."""
-    pieces = pieces_of(speech, count)
-
-    async def call() -> None:
-        live = vocoder.open_stream()
-        for piece in pieces:
-            await live.apush(piece)
-        await live.afinish()
-
-    async def main() -> None:
-        await asyncio.gather(*(call() for _ in range(callers)))
-
-    start = time.perf_counter()
-    asyncio.run(main())
-    return callers * count * piece_seconds(vocoder) / (time.perf_counter() - start)
+    milliseconds = wall_clock(partial(tasks, vocoder, [pieces_of(vocoder.spec, speech, count)] * callers, {}))()
+    return 1000 * callers * count * piece_seconds(vocoder) / milliseconds

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from trtwave.bundle.cases import Case
 from trtwave.core.gpu import Gpu
+from trtwave.models.decoder.model import Decoder
 from trtwave.models.interface import Model, Spec
+from trtwave.models.reference import Reference
 from trtwave.tuning.timer import Timer, medians, wall_clock
 
 MATMUL_SIZE = 8192
@@ -30,7 +32,12 @@ class Peers:
         self.device = torch.device("cuda", gpu.index) if gpu and self.on_gpu else torch.device("cpu")
         self._model, self._dtype = model, torch.half if self.on_gpu else torch.float
 
-    def tensor(self, array: NDArray[np.float32]) -> torch.Tensor:
+    @property
+    def draws_own_noise(self) -> bool:
+        """Its audio then cannot be compared with the reference's."""
+        return isinstance(self._model, Decoder) and self._model.call is not None and bool(self._model.spec.noise)
+
+    def tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)
 
     def exact(self, case: Case) -> NDArray[np.float32]:
@@ -42,13 +49,15 @@ class Peers:
     def running(self, case: Case, *, compiled: bool) -> Iterator[Peer]:
         """The model on inputs that are already in place. Compiled, it is the baseline."""
         if not self.on_gpu:
-            reference = self._model.reference()
+            reference = self._reference()
             yield Peer(wall_clock(lambda: reference.infer(**case.inputs)), reference.infer(**case.inputs), None)
             return
         with self.selected():
             before = torch.cuda.memory_allocated()
-            reference = self._model.reference(self.device, self._dtype)
-            inputs = {name: self.tensor(array).to(self._dtype) for name, array in case.inputs.items()}
+            reference = self._reference()
+            # fp16 holds whole numbers only up to 2,048, which a codebook may exceed.
+            types = {each.name: torch.float if each.limit else self._dtype for each in self._model.spec.inputs}
+            inputs = {name: self.tensor(array).to(types[name]) for name, array in case.inputs.items()}
             if compiled:
                 torch.compiler.reset()  # Each shape compiles anew, and would count towards the limit on recompiling.
                 for block in reference.blocks():
@@ -58,6 +67,10 @@ class Peers:
             run = in_graph(lambda: reference(**inputs)) if compiled else lambda: reference(**inputs)
             audio = run().float().cpu().numpy()
             yield Peer(synchronised(run), audio, torch.cuda.max_memory_allocated() - before)
+
+    def _reference(self) -> Reference:
+        make = self._model.peer if isinstance(self._model, Decoder) else self._model.reference
+        return make(self.device, self._dtype)
 
     def matmul_tflops(self) -> float:
         """The rate of a large fp16 product of random matrices: what this GPU can do."""

@@ -2,18 +2,20 @@
 
 import importlib.util
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from trtwave.bench.interfaces import CPU_LOAD, Interface, Load, measure_interfaces
 from trtwave.bench.live import LiveLoad, live_capacity
 from trtwave.bench.rows import CPU_SHAPES, GPU_SHAPES, Bench, Row, runnable
 from trtwave.bench.scenarios import Scenarios, measure_scenarios
+from trtwave.bench.speech import Speech
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Engine
 from trtwave.bundle.shapes import Shape
@@ -38,8 +40,8 @@ class Plan:
     shapes: Sequence[Shape] = ()
     """By default, those that suit the device."""
     backends: Sequence[str] = ()
-    speech: NDArray[np.float32] | None = None
-    """A mel [bands, T]. By default, the bundle's golden speech."""
+    speech: Speech | None = None
+    """By default, the bundle's golden speech."""
     peers: bool = True
     scenarios: bool = True
     profile: bool = False
@@ -69,6 +71,7 @@ class Report(msgspec.Struct, kw_only=True):
     """The load that the engine carries. None also if it carries too few to try."""
     profile: list[LayerTimes] = []
     libraries: list[Operation] = []
+    interfaces: list[Interface] = []
 
 
 def measure(bundle: Bundle, gpu: Gpu | None, plan: Plan, progress: Progress) -> Report:
@@ -79,6 +82,27 @@ def measure(bundle: Bundle, gpu: Gpu | None, plan: Plan, progress: Progress) -> 
         return _measure(bundle, gpu, plan, progress)
     finally:
         context.release()
+
+
+def measure_only_interfaces(bundle: Bundle, gpu: Gpu | None, plan: Plan, progress: Progress) -> Report:
+    """The engine that `load` takes, through each of the runtime's interfaces."""
+    report = Report(bundle=bundle.root, channels=spec_of(bundle).channels, device=str(gpu or "CPU"))
+    with load(bundle.root, next(iter(plan.backends), None), gpu.index if gpu else "cpu") as vocoder:
+        to_gpu = _to_gpu(gpu)
+        if gpu and not to_gpu:
+            report.not_run["GPU tensors"] = "they need a build of torch for CUDA"
+        speech, size = bundle.speech if plan.speech is None else plan.speech, Load() if gpu else CPU_LOAD
+        size = size._replace(utterances=plan.shapes[0].batch, frames=plan.shapes[0].frames) if plan.shapes else size
+        report.interfaces = measure_interfaces(vocoder, bundle.root, speech, size, to_gpu, progress)
+    return report
+
+
+def _to_gpu(gpu: Gpu | None) -> Callable[[Any], Any] | None:
+    if gpu is None or importlib.util.find_spec("torch") is None:
+        return None
+    import torch
+
+    return partial(torch.tensor, device=f"cuda:{gpu.index}") if torch.cuda.is_available() else None
 
 
 def _measure(bundle: Bundle, gpu: Gpu | None, plan: Plan, progress: Progress) -> Report:
@@ -93,9 +117,12 @@ def _measure(bundle: Bundle, gpu: Gpu | None, plan: Plan, progress: Progress) ->
         remedy = "Use the bundle from before packing" if bundle.manifest.packed else "Install a build of torch for CUDA"
         raise InputError(f"--libraries reaches cuDNN and cuBLAS through PyTorch. {remedy}.")
 
-    speech = bundle.golden[0].mel[0] if plan.speech is None else plan.speech
+    speech = bundle.speech if plan.speech is None else plan.speech
     bench = Bench(bundle, gpu, speech, peers if plan.peers else None, progress)
-    shapes = plan.shapes or (GPU_SHAPES if on_gpu else CPU_SHAPES)
+    shapes, spec = plan.shapes or (GPU_SHAPES if on_gpu else CPU_SHAPES), spec_of(bundle)
+    if not spec.streamable and not plan.shapes:  # It cannot be split at the profile's maximum.
+        longest = min(engine.profile.max.frames for engine in engines)
+        shapes = list(dict.fromkeys(Shape(batch, min(frames, longest)) for batch, frames in shapes))
     for index, shape in enumerate(shapes):
         # Beside a GPU, the CPU runs only the first shape: a long one would take it minutes.
         report.rows += bench.rows(engines, shape, on_cpu_too=index == 0 or not on_gpu)
@@ -105,7 +132,11 @@ def _measure(bundle: Bundle, gpu: Gpu | None, plan: Plan, progress: Progress) ->
         report.profile = [_layer_times(bench, kernels, shape) for shape in shapes]
     if kernels and peers and plan.libraries:
         report.libraries = _libraries(bench, kernels, peers, shapes)
-    if gpu and on_gpu and plan.scenarios:
+    if plan.scenarios and not spec.streamable:
+        report.not_run["The scenarios"] = "this model needs each utterance whole"
+    elif plan.scenarios and bundle.manifest.sample_rate is None:
+        report.not_run["The scenarios"] = "the bundle records no sample rate; build it with --sampling-rate"
+    elif gpu and on_gpu and plan.scenarios:
         start = time.perf_counter()
         with load(bundle.root, on_gpu[0].backend, gpu.index) as vocoder:
             report.load_s = time.perf_counter() - start

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.backends.cuda import run
+from trtwave.bench.speech import Speech, batch_of, utterance
 from trtwave.bundle import scoring
 from trtwave.bundle.bundle import Bundle
-from trtwave.bundle.cases import Case, Inputs
+from trtwave.bundle.cases import Case
 from trtwave.bundle.manifest import Engine
 from trtwave.bundle.shapes import Shape
 from trtwave.core import driver
@@ -28,6 +29,7 @@ from trtwave.models.registry import spec_of
 from trtwave.models.segment import Segment
 from trtwave.models.workload import segments_of, speech_case
 from trtwave.runtime import selection
+from trtwave.runtime.inputs import EngineForm
 from trtwave.runtime.load import open_engine
 from trtwave.tuning.record import Candidate
 from trtwave.tuning.search import Trial, autotune
@@ -51,7 +53,8 @@ class Row(msgspec.Struct):
     p95_ms: float
     runs: int
     khz: float
-    real_time: float
+    real_time: float | None
+    """None if the bundle records no sample rate."""
     tflops: float
     """Of the arithmetic that this runner does, after its rewrites."""
     gpu_bytes: int | None
@@ -66,7 +69,7 @@ class Row(msgspec.Struct):
 class Bench:
     bundle: Bundle
     gpu: Gpu | None
-    speech: NDArray[np.float32]
+    speech: Speech
     peers: "Peers | None"
     progress: Progress
 
@@ -101,17 +104,19 @@ class Bench:
 
     def _engine_rows(self, engine: Engine, place: Gpu | None, case: Case) -> Iterator[Row]:
         arithmetic: Arithmetic = "kernels" if engine.traits.plugin else "exported"
-        tensors: Inputs | None = None
+        tensors = None
         if place and self.peers and self.peers.on_gpu:
-            tensors = {name: self.peers.tensor(array) for name, array in case.inputs.items()}
+            tensors = EngineForm({name: self.peers.tensor(array) for name, array in case.inputs.items()})
         before = _memory(place)
         with open_engine(self.bundle, engine, place) as vocoder:
-            audio, memory = vocoder(**case.inputs), _memory(place) - before
+            audio, memory = vocoder(EngineForm(case.inputs)), _memory(place) - before
             row = partial(self._row, case=case, arithmetic=arithmetic, audio=audio, memory=memory or None)
             if tensors:
-                yield row(engine.label, wall_clock(lambda: vocoder(**tensors)))
+                yield row(engine.label, wall_clock(lambda: vocoder(tensors)))
             name = f"{engine.label}, {'NumPy in and out' if place else 'on the CPU'}"
-            yield row(name, wall_clock(lambda: vocoder(case.mel)), transfers=place is not None)
+            batch, frames = case.shape
+            given = batch_of([utterance(vocoder.spec, self.speech, frames, row * frames) for row in range(batch)])
+            yield row(name, wall_clock(lambda: vocoder(given)), transfers=place is not None)
 
     def _kernel_rows(self, engine: Engine, case: Case) -> Iterator[Row]:
         """The GPU's own time for the chosen tactic, the best portable one, and any that needs less memory."""
@@ -145,7 +150,8 @@ class Bench:
                     self.progress.step(f"Timing {name} at {case.shape}"),
                     peers.running(case, compiled=compiled) as peer,
                 ):
-                    yield self._row(name, peer.timer, case, "reference", peer.audio, peer.gpu_bytes)
+                    row = self._row(name, peer.timer, case, "reference", peer.audio, peer.gpu_bytes)
+                    yield msgspec.structs.replace(row, snr_db=None) if peers.draws_own_noise else row
             except RuntimeError as error:  # It is out of memory, or cannot compile for this GPU.
                 self.progress.note(f"{name} did not run at {case.shape}: {str(error).splitlines()[0]}")
 
@@ -170,7 +176,7 @@ class Bench:
             p95_ms=p95,
             runs=len(times),
             khz=audio.size / median,
-            real_time=1000 * audio.size / median / manifest.mel.sample_rate,
+            real_time=manifest.sample_rate and 1000 * audio.size / median / manifest.sample_rate,
             tflops=spec_of(self.bundle).flops(arithmetic) * math.prod(case.shape) / median / 1e9,
             gpu_bytes=memory,
             snr_db=snr_db if np.isfinite(snr_db) else None,

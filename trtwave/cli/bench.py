@@ -4,16 +4,16 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trtwave import __version__
-from trtwave.audio.inputs import read_utterances
 from trtwave.backends.registry import BACKENDS
-from trtwave.bench.report import LayerTimes, Plan, Report, measure
+from trtwave.bench.report import LayerTimes, Plan, Report, measure, measure_only_interfaces
 from trtwave.bench.rows import GPU_SHAPES, Row
 from trtwave.bundle.bundle import Bundle
+from trtwave.bundle.cases import Inputs
 from trtwave.bundle.shapes import Shape
 from trtwave.cli import console
+from trtwave.cli.utterance_files import UtteranceReader, add_reading_options
 from trtwave.core import limits
 from trtwave.core.arch import arch_name
 from trtwave.core.files import atomic
@@ -31,31 +31,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, shapes = parser.add_argument, ", ".join(map(str, GPU_SHAPES))
     add("bundles", nargs="+", type=Path, metavar="BUNDLE")
     add("--shape", action="append", metavar="BxT", help=f"repeatable (default: {shapes}; on the CPU, the first)")
-    add("--mel", type=Path, metavar="FILE", help="a mel or a recording to repeat (default: the bundle's own speech)")
+    add("--mel", type=Path, metavar="FILE", help="inputs or a recording to repeat (default: the bundle's own speech)")
+    add_reading_options(add)
     add("--backend", action="append", choices=list(BACKENDS), help="only this back end's engines; repeatable")
     add("--device", help="a GPU's index, or cpu (default: the first GPU)")
     add("--no-peers", action="store_true", help="leave the PyTorch rows out; compiling the baseline takes minutes")
     add("--no-scenarios", action="store_true", help="leave out streams, live callers, mixed batches and long input")
     add("--profile", action="store_true", help="give the cuda engine's time by layer")
     add("--libraries", type=Path, metavar="FILE", help="time a layer through cuDNN and cuBLAS into this tactic record")
+    add(
+        "--interfaces",
+        action="store_true",
+        help="instead, time lists, streams and infer at one shape (default: 256x257)",
+    )
     add("--json", action="store_true", help="print the results as JSON")
 
 
 def run(args: argparse.Namespace) -> None:
     bundles, gpu = [Bundle.open(path) for path in args.bundles], find_device(args.device)
     shapes, progress = [_shape(text) for text in args.shape or ()], console.ConsoleProgress()
+    if args.interfaces and (args.profile or args.libraries or len(shapes) > 1 or len(args.backend or ()) > 1):
+        raise InputError("--interfaces times one back end at one shape, with neither --profile nor --libraries.")
     reports = []
     for bundle in bundles:
         plan = Plan(
             shapes=shapes,
             backends=args.backend or (),
-            speech=_speech(args.mel, bundle, progress) if args.mel else None,
+            speech=_speech(args, bundle, progress) if args.mel else None,
             peers=not args.no_peers,
             scenarios=not args.no_scenarios,
             profile=args.profile,
             libraries=bool(args.libraries),
         )
-        reports.append(measure(bundle, gpu, plan, progress))
+        reports.append((measure_only_interfaces if args.interfaces else measure)(bundle, gpu, plan, progress))
         if not args.json:
             _print(reports[-1])
     if args.json:
@@ -72,15 +80,24 @@ def _shape(text: str) -> Shape:
     return shape
 
 
-def _speech(path: Path, bundle: Bundle, progress: Progress) -> NDArray[np.float32]:
-    with about(path):
-        utterances = read_utterances(path, bundle.manifest.mel, progress, log_mel=spec_of(bundle).takes_log_mel)
-    return np.hstack([each.mel for each in utterances], dtype=np.float32)
+def _speech(args: argparse.Namespace, bundle: Bundle, progress: Progress) -> Inputs:
+    """The file's utterances, joined. A vector is the first one's."""
+    spec = spec_of(bundle)
+    with about(args.mel):
+        found = UtteranceReader(spec, bundle.manifest.mel, args.mel_scale, args.frames_first)(args.mel, progress)
+    return {
+        each.name: np.hstack([one.inputs[each.name] for one in (found if each.rate else found[:1])], dtype=np.float32)
+        for each in spec.given
+    }
 
 
 def _print(report: Report) -> None:
     console.say(f"{report.bundle}: {report.channels} channels, on {report.device}")
-    console.table(["Shape", "Runner", *_FIGURES, "Transfers"], map(_cells, report.rows), right=["Shape", *_FIGURES])
+    if report.interfaces:
+        rows = [[each.name, f"{each.real_time:,.0f}", f"{each.share:.0%}"] for each in report.interfaces]
+        console.table(["Interface", "x real time", "Share"], rows, right=["x real time", "Share"])
+    else:
+        console.table(["Shape", "Runner", *_FIGURES, "Transfers"], map(_cells, report.rows), right=["Shape", *_FIGURES])
     facts = [(name, f"not run: {reason}") for name, reason in report.not_run.items()]
     if report.matmul_tflops:
         facts.append(("A large fp16 torch.matmul", f"{report.matmul_tflops:.0f} TFLOP/s"))
@@ -112,7 +129,7 @@ def _cells(row: Row) -> list[str]:
         f"{row.median_ms:.2f}",
         f"{row.p95_ms:.2f}",
         f"{row.khz:,.0f}",
-        f"{row.real_time:,.1f}",
+        "-" if row.real_time is None else f"{row.real_time:,.1f}",
         f"{row.tflops:.3g}",
         "-" if row.gpu_bytes is None else f"{row.gpu_bytes >> 20:,}",
         "-" if row.snr_db is None else f"{row.snr_db:.1f}",

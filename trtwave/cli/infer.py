@@ -15,10 +15,10 @@ from trtwave.audio.file_list import read_file_list
 from trtwave.audio.settings import MelSettings
 from trtwave.cli import console
 from trtwave.cli.infer_synthesis import Synthesis
+from trtwave.cli.mel import add_settings_options, settings_overrides
 from trtwave.cli.output_names import OutputNames
 from trtwave.cli.pipeline import pipeline
 from trtwave.cli.utterance_files import UtteranceReader, add_reading_options
-from trtwave.cli.mel import add_settings_options, settings_overrides
 from trtwave.compiler.cached import cached_bundle
 from trtwave.core import limits
 from trtwave.core.gpu import find_device

@@ -16,8 +16,8 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
 from trtwave.cli.output_names import OutputNames
 from trtwave.cli.pipeline import pipeline
-from trtwave.core.progress import Progress
 from trtwave.core.files import save_array
+from trtwave.core.progress import Progress
 from trtwave.errors import InputError
 from trtwave.models.registry import spec_of
 

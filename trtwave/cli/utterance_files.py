@@ -66,7 +66,9 @@ class UtteranceReader:
         inputs.check_scale(self.scale, self.spec.takes_log_mel)
 
     @classmethod
-    def of(cls, vocoder: Vocoder, args: argparse.Namespace, paths: Sequence[Path], overrides: Mapping[str, Any]) -> Self:
+    def of(
+        cls, vocoder: Vocoder, args: argparse.Namespace, paths: Sequence[Path], overrides: Mapping[str, Any]
+    ) -> Self:
         """With the options of `add_reading_options`."""
         return cls(vocoder.spec, vocoder.mel_settings, args.mel_scale, args.frames_first, paths, overrides, vocoder)
 
@@ -74,7 +76,9 @@ class UtteranceReader:
         container, lead = read_container(path), self.spec.lead
         if container is None:
             if len(self.spec.given) > 1:
-                raise InputError(f"this voice takes {self._wanted}, and a recording cannot give them; save them as .npz")
+                raise InputError(
+                    f"this voice takes {self._wanted}, and a recording cannot give them; save them as .npz"
+                )
             settings = inputs.recording_settings(self.settings if self.spec.takes_log_mel else None, self.overrides)
             return [self._utterance("", {lead.name: inputs.mel_of_recording(path, settings, progress)})]
         found = self._named(container) or self._encoded(container) or self._mels(container)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from trtwave.audio.conventions import SCALES
 from trtwave.backends.registry import BACKENDS
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Engine
 from trtwave.cli import console, engines
+from trtwave.cli.utterance_files import add_reading_options
 from trtwave.core.gpu import find_device
 from trtwave.errors import EngineError, InputError
 from trtwave.verify import polygraphy_files
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save-polygraphy", type=Path, metavar="DIR", help="save the golden cases as Polygraphy's inputs and outputs")
     add("--json", action="store_true", help="print the results as JSON")
     add = parser.add_argument_group("on your own speech, with the engine that would be loaded").add_argument
-    add("--mel", action="extend", nargs="+", type=Path, metavar="FILE", help="mels, recordings or named inputs")
-    add("--mel-scale", choices=SCALES, help="the scale that the mels are in (default: the voice's own)")
-    add("--sigma", type=float, help="the noise's standard deviation (default: the model's, 0.6 for WaveGlow)")
+    add("--mel", action="extend", nargs="+", type=Path, metavar="FILE", help="inputs or recordings to verify on")
+    add_reading_options(add)
+    add("--sigma", type=float, help="the noise's standard deviation (default: the voice's own)")
     add("--save-audio", type=Path, metavar="DIR", help="write the worst five, from both sides, with a picture of each")
 
 
@@ -40,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
     for flag in _FOR_GOLDEN if args.mel else _FOR_MELS:
         if (value := getattr(args, flag)) is not None and value is not False:
             raise InputError(f"--{flag.replace('_', '-')} has no effect {'with' if args.mel else 'without'} --mel.")
+    if args.frames_first is not None and not args.mel:
+        raise InputError("--frames-first and --bands-first have no effect without --mel.")
     if args.mel:
         bundle.require_weights()  # A packed bundle is told so even where torch is not installed.
         from trtwave.cli import verify_mels  # It imports torch, which the golden cases do not need.

@@ -127,7 +127,9 @@ def _rows(reader: UtteranceReader, comparer: Comparer, engines: Sequence[Checked
     return sorted(rows, key=lambda row: (row.figures.rank, order[row.file], row.utterance))
 
 
-def _save(folder: Path, rate: int, rows: Sequence[Row], read: UtteranceReader, comparer: Comparer, progress: Progress) -> list[Path]:
+def _save(
+    folder: Path, rate: int, rows: Sequence[Row], read: UtteranceReader, comparer: Comparer, progress: Progress
+) -> list[Path]:
     """Vocodes the worst again, with the same noise. Audio that holds NaN is never written."""
     from trtwave.verify import picture  # It imports matplotlib, which takes a second.
 

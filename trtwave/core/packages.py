@@ -15,6 +15,12 @@ def installed(distribution: str) -> str | None:
         return None
 
 
+def onnxruntime_threads() -> int:
+    """`OMP_NUM_THREADS`, which ONNX Runtime itself ignores, else 0 for its own choice."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() else 0
+
+
 def import_onnxruntime() -> Any:
     """The module, with its telemetry off unless the user has chosen, by the variable or by importing it first.
 

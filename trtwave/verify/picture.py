@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from trtwave.audio.settings import MelSettings
 from trtwave.bundle.scoring import MAX_FRAME_ERROR
 from trtwave.core.files import atomic
 from trtwave.runtime.vocoder import Vocoder
@@ -16,8 +15,12 @@ _MAX_COLUMNS = 2000
 
 def draw(path: Path, title: str, vocoder: Vocoder, reference: Audio, engine: Audio) -> None:
     """Writes a PNG of both mels, their difference, and each frame's error against its threshold."""
-    seconds = len(reference) / (vocoder.sample_rate or MelSettings.sample_rate)
-    expected, actual = mel_of(vocoder, reference), mel_of(vocoder, engine)
+    assert vocoder.sample_rate, "the audio beside the picture needs one too"
+    seconds, expected, actual = (
+        len(reference) / vocoder.sample_rate,
+        mel_of(vocoder, reference),
+        mel_of(vocoder, engine),
+    )
     figure = Figure(figsize=(11, 8), layout="constrained")
     figure.suptitle(title, parse_math=False)
     *panels, errors = figure.subplots(4, sharex=True)

@@ -1,6 +1,5 @@
 """Runs a bundle's ONNX model on ONNX Runtime: on its CUDA provider, or on the CPU."""
 
-import os
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ from trtwave.bundle.cases import AUDIO
 from trtwave.bundle.manifest import ONNX, Engine
 from trtwave.core import driver
 from trtwave.core.gpu import Gpu, find_gpu
-from trtwave.core.packages import import_onnxruntime
+from trtwave.core.packages import import_onnxruntime, onnxruntime_threads
 from trtwave.errors import EngineError
 from trtwave.models.interface import Spec
 from trtwave.models.registry import spec_of
@@ -83,7 +82,7 @@ class OnnxRuntimeExecutor(DenseExecutor):
                 channels, length = each.shape(frames)
                 pointer = inputs[each.name] + 4 * row * channels * length
                 binding.bind_input(each.name, *place, np.float32, (rows, channels, length), pointer)
-            samples = frames * spec.hop
+            samples = self.samples(frames)
             binding.bind_output(AUDIO, *place, np.float32, (rows, samples), audio + 4 * row * samples)
             try:
                 self._session.run_with_iobinding(binding)
@@ -109,7 +108,7 @@ def _open_session(model: Path, device: int | None, memory_limit: int | None, ten
     options.enable_mem_pattern = False  # It would keep a plan for every length that it has seen.
     # This keeps to the file's order. The default runs all that depends on the mel alone first, and holds the results.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    options.intra_op_num_threads = _threads()
+    options.intra_op_num_threads = onnxruntime_threads()
     providers: list[object] = ["CPUExecutionProvider"]
     if device is not None:
         providers.insert(0, (CUDA, _cuda_options(device, memory_limit, tensor_cores)))
@@ -136,12 +135,6 @@ def _cuda_options(device: int, memory_limit: int | None, tensor_cores: bool) -> 
         "cudnn_conv_algo_search": "HEURISTIC",  # An exhaustive search would be repeated for every new length.
         **({} if memory_limit is None else {"gpu_mem_limit": memory_limit}),
     }
-
-
-def _threads() -> int:
-    """`OMP_NUM_THREADS`, which ONNX Runtime itself ignores, else 0 for its own choice."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() else 0
 
 
 def _failure(work: str, error: Exception) -> EngineError:

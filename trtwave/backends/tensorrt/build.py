@@ -148,8 +148,9 @@ def _missing_for_plugin(job: Job, options: Options) -> str | None:
 
 
 def _shapes(job: Job) -> dict[str, list[Dims]]:
-    shapes = job.profile.min, job.profile.opt, job.profile.max
-    return {each.name: [(batch, *each.shape(frames)) for batch, frames in shapes] for each in job.model.spec.inputs}
+    spec, profile = job.model.spec, job.profile
+    shapes = [(batch, max(frames, spec.min_frames)) for batch, frames in (profile.min, profile.opt, profile.max)]
+    return {each.name: [(batch, *each.shape(frames)) for batch, frames in shapes] for each in spec.inputs}
 
 
 def _version() -> tuple[int, int]:

@@ -72,7 +72,7 @@ class TensorRTExecutor(DenseExecutor):
         for name, pointer in {**inputs, AUDIO: audio}.items():
             require(action, execution.set_tensor_address, name, pointer)
         # The buffer may hold an earlier caller's audio. What the plan fails to write is now caught as not finite.
-        driver.call("cuMemsetD32Async", audio, _NAN, batch * frames * self.spec.hop, stream)
+        driver.call("cuMemsetD32Async", audio, _NAN, batch * self.samples(frames), stream)
         require(action, execution.execute_async_v3, stream)
 
     def close(self) -> None:
