@@ -13,9 +13,10 @@ import trtwave
 from tests.graph.decoders import made
 from tests.support import snr
 from trtwave.cli.main import main
+from trtwave.models.decoder.model import Decoder
 
 NAMES = {"PitchAndSpeaker": ("mel", "f0", "source", "speaker"), "Codec": ("coarse", "fine", "voice")}
-PROFILE = [(1, 1), (1, 16), (2, 64)]
+PROFILE = [(1, 1), (1, 16), (2, 100)]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,8 @@ def bundle(tmp_path_factory):
     def build(name):
         folder, module = tmp_path_factory.getbasetemp() / f"named-{name}", made(name)
         if not folder.exists():
-            trtwave.build(module, folder, module.example(20), 16000, "fp32", PROFILE, arch="cpu")
+            Decoder.from_module(module, module.example(20)).save(source := folder.with_suffix(".safetensors"))
+            trtwave.build(source, folder, None, 16000, "fp32", PROFILE, arch="cpu")
         return str(folder)
 
     return build

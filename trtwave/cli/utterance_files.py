@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 from trtwave.audio import inputs
 from trtwave.audio.conventions import SCALES, rescale, whole_doubt
 from trtwave.audio.mel_files import Container, read_container
-from trtwave.audio.mel_reader import UnclearSquareError
-from trtwave.audio.orientation import consensus, is_symmetric
+from trtwave.audio.mel_reader import MelReader, UnclearSquareError
+from trtwave.audio.orientation import consensus
 from trtwave.audio.settings import MelSettings
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import InputError
@@ -145,23 +145,27 @@ class UtteranceReader:
     def _rows(self, groups: Mapping[str, Mapping[str, Any]], keys: set[str], file: Container | None) -> inputs.Found:
         """The utterances in groups of arrays that lie as the source model takes them, with or without a batch axis."""
         spec, found = self.spec, inputs.Found([], keys, "input of this voice")
+        reader = InputReader(spec)
         for prefix, arrays in groups.items():
-            reader = InputReader(spec, self.frames_first if file else None)
             subject = f"The utterance {prefix}" if len(groups) > 1 else "The file"
             given = reader.read(arrays, subject)
             reader.check_whole(given, subject)
             if given.square and file:
-                lead = given.inputs[spec.lead.name]
-                transposed = reader.judge(lead)
-                if transposed is None and not is_symmetric(lead):
-                    raise InputError(f"{spec.lead.name} is square, and nothing shows which axis is time. {_SAY_WHICH}")
-                given.inputs[spec.lead.name] = lead.swapaxes(-1, -2) if transposed else lead
+                given.inputs[spec.lead.name] = self._upright(given.inputs[spec.lead.name])
             batch = reader.convert(given)
             leads = found.trimmed(list(batch[spec.lead.name]), file, prefix) if file else batch[spec.lead.name]
             for row, lead in enumerate(leads):
                 own = {each.name: batch[each.name][row, :, : each.length(lead.shape[1])] for each in spec.given}
                 found.add([prefix] * (len(groups) > 1) + [str(row)] * (len(leads) > 1), own)
         return found
+
+    def _upright(self, square: Any) -> Any:
+        """A square log-mel among other inputs, which has been read as the model's own layout has it."""
+        declared = None if self.frames_first is None else self.frames_first != (self.spec.lead.layout == "tc")
+        try:
+            return MelReader(self.spec.bands, declared).read_whole(square, f"The input {self.spec.lead.name}")
+        except UnclearSquareError as error:
+            raise InputError(f"{error} {_SAY_WHICH}") from None
 
     def _utterance(self, name: str, arrays: Mapping[str, Any]) -> Utterance:
         lead = arrays[self.spec.lead.name]

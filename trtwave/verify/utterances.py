@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -33,7 +32,7 @@ _WINDOW = 768
 
 
 class Expected(NamedTuple):
-    """What PyTorch makes of one mel."""
+    """What PyTorch makes of one utterance."""
 
     case: Case
     """With the fp32 reference's audio."""
@@ -43,7 +42,7 @@ class Expected(NamedTuple):
 
 
 class Figures(msgspec.Struct, frozen=True):
-    """How an engine did on one mel. A figure that could not be measured is NaN."""
+    """How an engine did on one utterance. A figure that could not be measured is NaN."""
 
     frames: int = 0
     snr_db: float = math.nan
@@ -63,7 +62,7 @@ class Figures(msgspec.Struct, frozen=True):
 
 
 class Comparer:
-    """Holds a bundle's model in PyTorch, on the GPU if torch can use it, and nothing of any mel."""
+    """Holds a bundle's model in PyTorch, on the GPU if torch can use it, and nothing of any utterance."""
 
     def __init__(self, bundle: Bundle, gpu: Gpu | None, sigma: float) -> None:
         model, device = load_checkpoint(bundle.weights), _torch_device(gpu)
@@ -126,11 +125,9 @@ class Comparer:
 
 
 def mel_of(vocoder: Vocoder, audio: Audio) -> NDArray[np.float32]:
-    """The natural log-mel of what would be heard: on the voice's own bands, or on the stock ones if it has none."""
-    if vocoder.mel_settings and vocoder.spec.takes_log_mel:
-        own = vocoder.mel_settings
-        settings = own if isinstance(own.style, str) else replace(own, style=MelSettings.style)
-    else:
+    """The mel of what would be heard: by the voice's front end, or the stock one if trtwave cannot compute that."""
+    settings = vocoder.mel_settings
+    if settings is None or settings.front_end.unknown or not vocoder.spec.takes_log_mel:
         rate = vocoder.sample_rate or MelSettings.sample_rate
         settings = MelSettings(rate, fmax=min(MelSettings.fmax, rate / 2))
     return np.asarray(mel_with(np.pad(audio.clip(-1, 1), (0, max(settings.n_fft - len(audio), 0))), settings))
