@@ -124,9 +124,9 @@ def _infer_seconds(vocoder: Vocoder, bundle: Path, speech: Speech, load: Load) -
             paths.append(Path(folder, f"{index}.npz" if isinstance(inputs, Mapping) else f"{index}.npy"))
             np.savez(paths[-1], **inputs) if isinstance(inputs, Mapping) else save_array(paths[-1], inputs)
         device = "cpu" if vocoder.device is None else str(vocoder.device)
-        options = "-o", folder, "--backend", vocoder.backend, "--device", device
-        options += ("--frames-first" if vocoder.spec.lead.layout == "tc" else "--bands-first",)
-        command = [sys.executable, "-u", "-m", "trtwave", "infer", bundle, *paths, *options]
+        order = "--frames-first" if vocoder.spec.lead.layout == "tc" else "--bands-first"
+        options = "-o", folder, "--backend", vocoder.backend, "--device", device, order
+        command = [sys.executable, "-u", "-m", "trtwave", "infer", *map(str, [bundle, *paths]), *options]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
             lines = [(time.perf_counter(), line.rstrip()) for line in child.stdout or ()]
     if child.returncode:

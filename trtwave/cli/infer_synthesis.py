@@ -99,7 +99,7 @@ class Synthesis:
         self.pipeline.now(file, deliver, utterance.name)
 
     def _target(self, file: File, utterance: Utterance) -> Path | None:
-        return self.names and self.names.take(file.path, utterance.name)
+        return self.names.take(file.path, utterance.name) if self.names else None
 
     @cached_property
     def _options(self) -> dict[str, Any]:

@@ -40,11 +40,11 @@ def add_reading_options(add: Callable[..., object]) -> None:
 
 
 class _Orientation(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, *_: Any, **__: Any) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *_: Any, **__: Any) -> None:
         frames_first = self.option_strings == ["--frames-first"]
-        if args.frames_first not in (None, frames_first):
+        if namespace.frames_first not in (None, frames_first):
             parser.error("--frames-first and --bands-first contradict each other")
-        args.frames_first = frames_first
+        namespace.frames_first = frames_first
 
 
 @dataclass

@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import av
 import numpy as np
@@ -100,6 +100,7 @@ def _blocks(container: av.container.InputContainer, stream: av.AudioStream, file
     codec.options = {"err_detect": "crccheck+buffer+explode"} | (
         {"flags2": "+skip_manual"} if codec.name == "alac" else {}
     )
+    packets: list[av.Packet[Any]]
     packets = [each for each in container.demux(stream) if each.size and not (mpeg and TRAILER.match(bytes(each)))]
     if not packets and not file.startswith(b"RIFF"):
         raise InputError(_CUT)
