@@ -1,140 +1,239 @@
-"""Measures a bundle's three models under Triton, with the stock gRPC client, beside direct calls of the same engine.
+"""Measures the three models under Triton, with the stock gRPC client in several processes.
 
 python -m tools.serve_load engines/w256
+python -m tools.serve_load voices/* --models vocoder --frames 862
 
 It starts its own server on loopback, sends a fixed number of requests, and stops it. Each caller has a connection of
-its own, and the audio of each one's first request is compared with that of a direct call.
+its own, and the audio of each one's first utterance is compared with that of a direct call. With several bundles, the
+callers first share one voice, and are then spread over all. The cores that each process used show which is the limit.
 """
 
 import argparse
 import asyncio
+import gc
+import http.client
+import multiprocessing
+import os
+import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Mapping, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, wait
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tritonclient.grpc.aio as triton
+from numpy.typing import NDArray
+from tritonclient.utils import np_to_triton_dtype
 
 import trtwave
-from trtwave.bench.live import piece_seconds, pieces_of
-from trtwave.bench.scenarios import Mel
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
-from trtwave.models.workload import repeated, speech
+from trtwave.core import driver
+from trtwave.core.gpu import gpus
+from trtwave.models.registry import spec_of
+from trtwave.models.workload import stretch
+from trtwave.runtime.inputs import EngineForm
 from trtwave.serve.address import Address
+from trtwave.serve.catalog import Catalog, catalog_of, entries_of, open_bundles
 from trtwave.serve.config import LIVE, STREAM, WHOLE
 from trtwave.serve.server import running
 
 TIMEOUT_SECONDS = 300
+CHUNK = 16
+"""Frames in each request of a live caller."""
+LEAD_SECONDS = 0.7
+"""The callers have this long to connect, and then start together."""
 
-Heard = tuple[list[Any], list[float]]
-"""The pieces of a caller's first audio, and the caller's waits in seconds."""
+Tensors = dict[str, NDArray[Any]]
 
 
-def inputs_of(mel: Mel, seed: int) -> list[Any]:
+class Caller(NamedTuple):
+    model: str
+    voice: str
+    seed: int
+    requests: list[Tensors]
+    """Whole utterances, each sent when the last is answered, or the chunks of one."""
+    period: float
+    """The seconds of audio in a request."""
+
+
+class Heard(NamedTuple):
+    audio: NDArray[np.float32]
+    """Of the caller's first utterance."""
+    waits: list[float]
+    """For each request, from when it was due until its first audio."""
+    ended: float
+
+
+def inputs_of(tensors: Tensors, caller: Caller) -> list[Any]:
+    tensors = tensors | {"seed": np.array([[caller.seed]], np.uint64), "voice": np.array([[caller.voice]], object)}
     return [
-        triton.InferInput("mel", [1, *mel.shape], "FP32").set_data_from_numpy(mel[None]),
-        triton.InferInput("seed", [1, 1], "UINT64").set_data_from_numpy(np.array([[seed]], np.uint64)),
+        triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
+        for name, array in tensors.items()
     ]
 
 
-async def ask_whole(client: Any, mel: Mel, seed: int) -> Heard:
-    start, answer = time.perf_counter(), await client.infer(WHOLE, inputs_of(mel, seed))
-    return [answer.as_numpy("audio")], [time.perf_counter() - start]
-
-
-async def ask_stream(client: Any, mel: Mel, seed: int) -> Heard:
+async def responses(client: Any, caller: Caller, index: int) -> AsyncIterator[Any]:
     async def request() -> AsyncIterator[dict[str, Any]]:
-        yield {"model_name": STREAM, "inputs": inputs_of(mel, seed)}
+        yield {"model_name": STREAM, "inputs": inputs}
 
-    start, pieces, waits = time.perf_counter(), [], []
-    async for answer, error in client.stream_infer(request()):
-        if error:
-            raise error
-        pieces.append(answer.as_numpy("audio"))
-        waits.append(time.perf_counter() - start)
-    return pieces, waits[:1]
+    inputs, last = inputs_of(caller.requests[index], caller), len(caller.requests) - 1
+    if caller.model == STREAM:
+        async for answer, error in client.stream_infer(request()):
+            if error:
+                raise error
+            yield answer
+    else:
+        place = {"sequence_id": caller.seed + 1, "sequence_start": index == 0, "sequence_end": index == last}
+        yield await client.infer(caller.model, inputs, **(place if caller.model == LIVE else {}))
+
+
+async def converse(client: Any, caller: Caller, due: float) -> Heard:
+    """A live caller sends a chunk as often as one is heard, from a random start."""
+    paced, pieces = caller.model == LIVE, []
+    waits: list[float] = []
+    due += np.random.default_rng(caller.seed).uniform(0, caller.period) if paced else 0
+    for index in range(len(caller.requests)):
+        await asyncio.sleep(due - time.monotonic())
+        async for answer in responses(client, caller, index):
+            if len(waits) == index:
+                waits.append(time.monotonic() - due)
+            if paced or index == 0:
+                pieces.append(answer.as_numpy("audio")[0])
+        due = due + caller.period if paced else time.monotonic()
+    return Heard(np.concatenate(pieces), waits, time.monotonic())
+
+
+def client_process(url: str, callers: Sequence[Caller], start: float) -> tuple[list[Heard], float]:
+    """What the callers heard, and the CPU seconds that they took."""
+
+    async def main() -> tuple[list[Heard], float]:
+        async with AsyncExitStack() as stack, asyncio.timeout(TIMEOUT_SECONDS):
+            clients = [await stack.enter_async_context(triton.InferenceServerClient(url)) for _ in callers]
+            await asyncio.gather(*(client.is_server_ready() for client in clients))
+            gc.freeze()
+            before = time.process_time()
+            heard = await asyncio.gather(*(converse(*pair, start) for pair in zip(clients, callers, strict=True)))
+            return heard, time.process_time() - before
+
+    return asyncio.run(main())
 
 
 @dataclass(frozen=True)
 class Load:
-    vocoder: trtwave.Vocoder
+    bundles: Mapping[str, Bundle]
     address: Address
+    pool: Executor
+    processes: int
 
-    def repeating(self, ask: Callable[..., Awaitable[Heard]], callers: int, frames: int, requests: int) -> str:
-        """Each caller sends a request when the last is answered."""
-        vocoder, mel = self.vocoder, repeated(speech(self.vocoder.spec.bands), frames)
+    def caller(self, model: str, voice: str, seed: int, frames: int, requests: int) -> Caller:
+        bundle, entry = self.bundles[voice], self.catalog[voice]
+        spec = spec_of(bundle)
+        sent: list[Tensors] = []
+        for index in range(requests if model == LIVE else 1):
+            inputs = stretch(spec, bundle.speech, frames, index * frames)
+            sent.append({})
+            for each, tensor in zip(spec.given, entry.inputs, strict=True):
+                array = inputs[each.name].T if each.layout == "tc" else inputs[each.name]
+                sent[-1][tensor.name] = array.reshape(1, *tensor.shape[1:]).astype(each.dtype)
+        return Caller(
+            model, voice, seed, sent if model == LIVE else sent * requests, frames * spec.hop / entry.sample_rate
+        )
 
-        async def converse(client: Any, seed: int) -> Heard:
-            first, waits = await ask(client, mel, seed)
-            for _ in range(requests - 1):
-                waits += (await ask(client, mel, seed))[1]
-            return first, waits
+    @cached_property
+    def catalog(self) -> Catalog:
+        return catalog_of(entries_of(self.bundles))
 
-        seconds, direct, waits = self._run(converse, callers, mel)
-        said = callers * frames * vocoder.spec.hop / vocoder.sample_rate
-        return f"{requests * said / seconds:,.0f} x real time (one direct list: {said / direct:,.0f}); first {waits}"
+    def run(self, callers: Sequence[Caller]) -> tuple[list[Heard], str]:
+        """What each caller heard, and the findings."""
+        model, count = callers[0].model, min(self.processes, len(callers))
+        histogram = "trtwave_request_seconds" if model == LIVE else "trtwave_first_audio_seconds"
+        before, start = self.readings(model, histogram), time.monotonic() + LEAD_SECONDS
+        url = f"{self.address.host}:{self.address.grpc}"
+        jobs = [self.pool.submit(client_process, url, callers[first::count], start) for first in range(count)]
+        shares, client_seconds = zip(*(job.result() for job in jobs), strict=True)
+        heard = [shares[index % count][index // count] for index in range(len(callers))]
+        time.sleep(0.2)  # The metrics lag.
+        total, requests, in_triton, in_model = self.readings(model, histogram) - before
+        seconds, waits = max(each.ended for each in heard) - start, 1000 * np.hstack([each.waits for each in heard])
+        said = sum(each.period * len(each.requests) for each in callers)
+        return heard, (
+            f"{said / seconds:,.0f} x real time; audio in {np.median(waits):.1f} ms at the median, "
+            f"{np.percentile(waits, 99):.1f} at p99, and {waits.mean():.1f} on average "
+            f"({histogram}: {1000 * total / requests:.1f}); cores: "
+            f"the busiest client {max(client_seconds) / seconds:.2f}, Triton {in_triton / seconds:.2f}, "
+            f"the model {in_model / seconds:.2f}"
+        )
 
-    def live(self, callers: int, chunks: int) -> str:
-        """Each caller sends a chunk as often as one is heard, from a random start."""
-        pieces, period = pieces_of(speech(self.vocoder.spec.bands), chunks), piece_seconds(self.vocoder)
+    def readings(self, model: str, histogram: str) -> NDArray[np.float64]:
+        """The histogram's sum and count, and the CPU seconds of Triton and of the model's processes."""
+        with closing(http.client.HTTPConnection(self.address.host, self.address.metrics)) as connection:
+            connection.request("GET", "/metrics")
+            lines = [line for line in connection.getresponse().read().decode().splitlines() if f'"{model}"' in line]
+        totals = [
+            sum(float(line.split()[-1]) for line in lines if line.startswith(f"{histogram}_{part}"))
+            for part in ("sum", "count")
+        ]
+        models = [_status(pid) for pid in set(re.findall(r'process="(\d+)"', "".join(lines)))]
+        return np.array([*totals, _status(models[0][0])[1], sum(seconds for _, seconds in models)])
 
-        async def converse(client: Any, seed: int) -> Heard:
-            due, audios, waits = time.perf_counter() + np.random.default_rng(seed).uniform(0, period), [], []
-            for index, piece in enumerate(pieces):
-                await asyncio.sleep(due - time.perf_counter())
-                place = {"sequence_id": seed + 1, "sequence_start": index == 0, "sequence_end": index == chunks - 1}
-                audios.append((await client.infer(LIVE, inputs_of(piece, seed), **place)).as_numpy("audio"))
-                waits.append(time.perf_counter() - due)
-                due += period
-            return audios, waits
+    def check(self, results: Sequence[tuple[Caller, Heard]]) -> None:
+        for voice, bundle in self.bundles.items():
+            with trtwave.load(bundle.root) as vocoder:
+                for caller, heard in (each for each in results if each[0].voice == voice):
+                    inputs = stretch(vocoder.spec, bundle.speech, len(heard.audio) // vocoder.spec.hop)
+                    expected = vocoder(EngineForm(inputs), seed=caller.seed)
+                    # Other windows round otherwise in fp16, so the threshold is 40 dB. Another seed gives about 0.
+                    if not np.square(heard.audio - expected).sum() <= 1e-4 * np.square(expected).sum():
+                        raise SystemExit(f"The audio of {caller.model}'s caller {caller.seed} is not a direct call's.")
 
-        return f"each chunk's {self._run(converse, callers, np.hstack(pieces))[2]}"
 
-    def _run(self, converse: Callable[..., Awaitable[Heard]], callers: int, mel: Mel) -> tuple[float, float, str]:
-        """The seconds that the callers take, those of one direct list of their mels, and a finding on their waits."""
+def _status(pid: str) -> tuple[str, float]:
+    """A process's parent, and its own CPU seconds."""
+    fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
+    return fields[1], (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-        async def main() -> tuple[list[Heard], float]:
-            async with AsyncExitStack() as stack, asyncio.timeout(TIMEOUT_SECONDS):
-                url = f"{self.address.host}:{self.address.grpc}"
-                clients = [await stack.enter_async_context(triton.InferenceServerClient(url)) for _ in range(callers)]
-                await asyncio.gather(*(client.is_server_ready() for client in clients))
-                start, heard = time.perf_counter(), await asyncio.gather(*map(converse, clients, range(callers)))
-                return heard, time.perf_counter() - start
 
-        heard, seconds = asyncio.run(main())
-        for _ in range(2):  # The first lets the engine's buffers grow.
-            start, expected = time.perf_counter(), self.vocoder([mel] * callers, seed=range(callers))
-        direct = time.perf_counter() - start
-        for seed, (pieces, _) in enumerate(heard):
-            # Other windows round otherwise in fp16, so the threshold is 40 dB. Another seed gives about 0.
-            if not np.square(np.hstack(pieces) - expected[seed]).sum() <= 1e-4 * np.square(expected[seed]).sum():
-                raise SystemExit(f"The audio of caller {seed} is not that of a direct call.")
-        median, p99 = 1000 * np.percentile([wait for _, waits in heard for wait in waits], [50, 99])
-        return seconds, direct, f"audio in {median:.1f} ms at the median, and {p99:.1f} at p99"
+def _gpu_mebibytes() -> int:
+    return sum(driver.memory_in_use(gpu.index) for gpu in gpus()) >> 20
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("bundle", type=Path)
+    parser.add_argument("bundles", type=Path, nargs="+")
+    parser.add_argument("--models", nargs="+", choices=[WHOLE, STREAM, LIVE], default=[WHOLE, STREAM, LIVE])
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--requests", type=int, default=12, help="of each client, for each model and length")
+    parser.add_argument("--requests", type=int, default=12, help="of each client; a live one sends twice as many")
     parser.add_argument("--frames", type=int, nargs="+", default=[430, 88])
-    parser.add_argument("--live-clients", type=int, default=200)
+    parser.add_argument("--live-clients", type=int, nargs="+", default=[400])
+    parser.add_argument("--processes", type=int, default=8, help="of the clients")
     args = parser.parse_args(argv)
-    with (
-        running(Bundle.open(args.bundle), address := Address.find(), console.ConsoleProgress()),
-        trtwave.load(args.bundle) as vocoder,
-    ):
-        load = Load(vocoder, address)
-        console.say(f"{vocoder!r}, {args.clients} clients")
-        for frames in args.frames:
-            for model, ask in {STREAM: ask_stream, WHOLE: ask_whole}.items():
-                console.say(f"{model}, {frames} frames: {load.repeating(ask, args.clients, frames, args.requests)}")
-        console.say(f"{LIVE}, {args.live_clients} clients: {load.live(args.live_clients, 2 * args.requests)}")
+    bundles = open_bundles(args.bundles)
+    results: list[tuple[Caller, Heard]] = []
+    spreads = [list(bundles)[:1], list(bundles)][: min(len(bundles), 2)]
+    with ProcessPoolExecutor(args.processes, multiprocessing.get_context("spawn")) as pool:
+        ready, unused = [pool.submit(_status, "self") for _ in range(args.processes)], _gpu_mebibytes()
+        with running(bundles, address := Address.find(), console.ConsoleProgress()):
+            load = Load(bundles, address, pool, args.processes)
+            wait(ready)
+            for model, voices in product(args.models, spreads):
+                whole = [(args.clients, frames, args.requests) for frames in args.frames]
+                live = [(clients, CHUNK, 2 * args.requests) for clients in args.live_clients]
+                for clients, frames, requests in live if model == LIVE else whole:
+                    callers = [load.caller(model, voices[n % len(voices)], n, frames, requests) for n in range(clients)]
+                    load.run([each._replace(requests=each.requests[:2]) for each in callers])  # Opens and warms all.
+                    heard, findings = load.run(callers)
+                    results += zip(callers, heard, strict=True)
+                    memory = f"; {_gpu_mebibytes() - unused:,} MiB of GPU memory" if gpus() else ""
+                    console.say(
+                        f"{model}, {clients} clients of {len(voices)} voices, {frames} frames: {findings}{memory}"
+                    )
+    load.check(results)
 
 
 if __name__ == "__main__":

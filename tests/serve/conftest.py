@@ -15,3 +15,14 @@ def bundle(tmp_path_factory):
 def vocoder(bundle):
     with trtwave.load(bundle.root, device="cpu") as loaded:
         yield loaded
+
+
+@pytest.fixture(scope="session")
+def thirty(tmp_path_factory):
+    """The folders of thirty tiny voices. The last has other bands and another rate."""
+    folder = tmp_path_factory.mktemp("voices")
+    for index in range(30):
+        model = random_model(channels=4, bands=5 + (index == 29), layers=1, widths=(8,), seed=index)
+        mel = {"sample_rate": 16000} if index == 29 else {}
+        build_small(model, folder / f"voice{index:02}", precision="fp32", mel=mel)
+    return sorted(folder.iterdir())

@@ -16,6 +16,7 @@ import tritonclient.grpc
 from tritonclient.utils import np_to_triton_dtype
 
 TYPES = {"sigma": np.float32, "seed": np.uint64, "denoise": np.float32, "sample_rate": np.int32, "encoding": object}
+TYPES["voice"] = object
 PATIENCE = 60
 
 
@@ -38,10 +39,11 @@ class Server:
         return list(Path("/dev/shm").glob(f"{scratch.name}*"))
 
     def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
         page = build_opener(ProxyHandler({})).open(f"http://{self.metrics}/metrics", timeout=PATIENCE).read().decode()
         lines = [line for line in page.splitlines() if line.startswith(name + "{")]
-        (line,) = [line for line in lines if all(f'{key}="{value}"' in line for key, value in labels.items())]
-        return float(line.split()[-1])
+        lines = [line for line in lines if all(f'{key}="{value}"' in line for key, value in labels.items())]
+        return sum(float(line.split()[-1]) for line in lines)
 
     def pending(self, model):
         return self.metric("trtwave_pending_requests", model=model)
@@ -54,11 +56,11 @@ class Server:
 
 @contextmanager
 def started(bundle, folder, **variables):
-    """The command, in a folder that holds nothing to import, and whose `tmp` is its TMPDIR."""
+    """The command on a bundle or on a list of arguments, in a folder whose `tmp` is its TMPDIR."""
     (folder / "tmp").mkdir()
     variables |= {"PYTHONPATH": str(Path(__file__).parents[2]), "TMPDIR": str(folder / "tmp")}
     variables = os.environ | variables | {"OMP_NUM_THREADS": "1"}  # So that a long request keeps any machine busy.
-    command = [sys.executable, "-m", "trtwave", "serve", str(bundle)]
+    command = [sys.executable, "-m", "trtwave", "serve", *map(str, bundle if isinstance(bundle, list) else [bundle])]
     command += [f"--{service}-port=0" for service in ("http", "grpc", "metrics")]
     with (
         (folder / "log").open("w") as log,
@@ -96,8 +98,8 @@ def on_path(folder, script):
 
 
 def tensors(mel, protocol=tritonclient.grpc, **options):
-    """A request's inputs, for one mel or for a batch."""
-    arrays = {"mel": mel if mel.ndim == 3 else mel[None]}
+    """A request's inputs, for one mel, for a batch, or for a mapping of whole tensors."""
+    arrays = dict(mel) if isinstance(mel, dict) else {"mel": mel if mel.ndim == 3 else mel[None]}
     arrays |= {name: np.array(value, TYPES[name]).reshape(-1, 1) for name, value in options.items()}
     return [
         protocol.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
@@ -136,6 +138,13 @@ def open_stream(client, inputs, output="audio", **more):
     return pieces()
 
 
+def send_chunks(client, chunks, sequence, protocol=tritonclient.grpc, **options):
+    """One request after another, each awaited. The options go with the first."""
+    for index, chunk in enumerate(chunks):
+        inputs, last = tensors(chunk, protocol, **({} if index else options)), index == len(chunks) - 1
+        yield client.infer("vocoder_live", inputs, sequence_id=sequence, sequence_start=not index, sequence_end=last)
+
+
 def children(pid):
     return [int(each) for file in Path(f"/proc/{pid}/task").glob("*/children") for each in _read(file).split()]
 
@@ -144,11 +153,11 @@ def alive(pid):
     return re.search(r"State:\s+[^ZX\s]", _read(Path(f"/proc/{pid}/status"))) is not None
 
 
-def eventually(condition):
+def eventually(condition, pause=0.02):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 def _read(file):

@@ -12,7 +12,7 @@ import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
-from tests.serve.support import PATIENCE, eventually, open_stream, send_all, serving, take, tensors
+from tests.serve.support import PATIENCE, eventually, open_stream, send_all, send_chunks, serving, take, tensors
 from tests.support import random_inputs, snr
 from trtwave.core import limits
 
@@ -48,6 +48,7 @@ def test_the_public_names(client):
             ("denoise", "FP32", [-1, 1]),
             ("sample_rate", "INT32", [-1, 1]),
             ("encoding", "BYTES", [-1, 1]),
+            ("voice", "BYTES", [-1, 1]),
             ("audio", "FP32", [-1, -1]),
             ("audio_int16", "INT16", [-1, -1]),
             ("audio_g711", "UINT8", [-1, -1]),
@@ -126,7 +127,7 @@ def test_bad_requests_fail_alone_with_their_cause(server, client, vocoder, mel):
         assert error.status() == f"StatusCode.{status}"
         assert re.search(cause, error.message())
         assert snr(vocoder(mel(11), seed=7, sigma=0.5)[None], audio) > 100
-    assert server.metric("trtwave_errors_total", model="vocoder", code="INTERNAL") == 1
+    eventually(lambda: server.metric("trtwave_errors_total", model="vocoder", code="INTERNAL") == 1)
 
 
 def test_http_and_streams_give_the_cause_too(server, client, mel):
@@ -143,7 +144,14 @@ def test_http_and_streams_give_the_cause_too(server, client, mel):
 def test_the_documented_client_runs(server, capsys):
     examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/serving.md").read_text(), re.S)
     names = {}
-    exec("".join(examples).replace("127.0.0.1:8001", server.grpc).replace("(1, 80, 100)", "(1, 5, 100)"), names)
+    exec(
+        "".join(examples)
+        .replace("127.0.0.1:8001", server.grpc)
+        .replace("(1, 80, 100)", "(1, 5, 100)")
+        .replace("alice", "a voice"),
+        names,
+    )
+    assert names["voices"]["a voice"]["sample_rate"] == 22050
     assert names["audio"].shape == np.hstack(names["heard"]).shape == (1, 25600)
     assert sum(int(samples) for samples in re.findall(r"\(1, (\d+)\)", capsys.readouterr().out)) == 25600
 
@@ -215,17 +223,10 @@ def test_a_full_queue_refuses_before_any_work_is_done(server, client, mel, model
         eventually(lambda: server.pending(model) == limits.SERVED_REQUESTS)
         client.stop_stream(cancel_requests=True)
     assert all("queue is full" in error.message() for error in errors[:extra])
-    assert server.metric("trtwave_errors_total", model=model, code="UNAVAILABLE") == extra + (model == "vocoder")
     eventually(lambda: server.pending(model) == 0)
+    assert server.metric("trtwave_errors_total", model=model, code="UNAVAILABLE") == extra + (model == "vocoder")
     if model == "vocoder":  # The work of clients who have gone is dropped.
         assert server.metric("trtwave_errors_total", model=model, code="CANCELLED") == limits.SERVED_REQUESTS
-
-
-def send_chunks(client, chunks, sequence, protocol=tritonclient.grpc, **options):
-    """One request after another, each awaited. The options go with the first."""
-    for index, chunk in enumerate(chunks):
-        inputs, last = tensors(chunk, protocol, **({} if index else options)), index == len(chunks) - 1
-        yield client.infer("vocoder_live", inputs, sequence_id=sequence, sequence_start=not index, sequence_end=last)
 
 
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
@@ -295,7 +296,7 @@ def test_two_clients_with_one_sequence_id_both_get_an_error_and_no_audio(server,
         # The second client tries again before the first has heard, and must not get the first's next chunk.
         for sender, start in [(other, True), (other, True), (client, False), (other, False)]:
             with pytest.raises(InferenceServerException, match="has ended for both clients"):
-                send(sender, sequence_start=start)
+                send(sender, sequence_start=start, sequence_end=sender is other and not start)
 
 
 def test_a_request_for_the_wrong_output_is_an_error(client, mel):
@@ -310,7 +311,7 @@ def test_a_request_for_the_wrong_output_is_an_error(client, mel):
     ask("vocoder_live", "audio_g711", {"sequence_id": 22, "sequence_start": True}, encoding="alaw")
     assert ask("vocoder_live", "audio_g711", {"sequence_id": 22}).shape == (1, 60 * 256)
     with pytest.raises(InferenceServerException, match="alaw audio is in the output audio_g711"):
-        ask("vocoder_live", "audio", {"sequence_id": 22})
+        ask("vocoder_live", "audio", {"sequence_id": 22, "sequence_end": True})
 
 
 def test_only_the_servers_user_can_read_its_shared_memory(server):

@@ -55,7 +55,7 @@ def test_an_export_holds_the_bundle_and_two_lines_of_code(tmp_path):
         config = configuration(model)
         assert config.model_transaction_policy.decoupled == (kind == "Stream")
         assert [(group.count, group.kind) for group in config.instance_group] == [(1, ModelInstanceGroup.KIND_AUTO)]
-        assert config.model_warmup[0].inputs["mel"].dims[0] == Bundle.open(VERSION_1).manifest.mel.bands
+        assert config.input[0].dims[0] == Bundle.open(VERSION_1).manifest.mel.bands
         assert config.parameters["sample_rate"].string_value == "22050"
         assert config.HasField("sequence_batching" if kind == "Live" else "dynamic_batching")
         assert not config.dynamic_batching.HasField("default_queue_policy")  # It would stall requests.

@@ -183,6 +183,8 @@ def test_the_load_benchmark_runs(bundle, triton, monkeypatch, capsys):
     Machine().install(monkeypatch)
     for name, value in triton[1].items():
         monkeypatch.setenv(name, value)
-    serve_load.main([str(bundle.root), "--clients=4", "--requests=2", "--frames=60", "--live-clients=3"])
+    serve_load.main(
+        [str(bundle.root), "--clients=4", "--requests=2", "--frames=60", "--live-clients=3", "--processes=2"]
+    )
     printed = capsys.readouterr().out
-    assert (printed.count("x real time"), printed.count("at p99")) == (2, 3)
+    assert (printed.count("x real time"), printed.count("at p99")) == (3, 3)

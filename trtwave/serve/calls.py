@@ -5,40 +5,93 @@ batcher when an instance becomes free, so a queued request waits for the next ar
 """
 
 import asyncio
-import os
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import triton_python_backend_utils as triton
+from numpy.typing import NDArray
 
 from trtwave.errors import BusyError, InputError
+from trtwave.serve.catalog import VOICE
 from trtwave.serve.config import OUTPUTS
-from trtwave.serve.host import release_pages
-from trtwave.serve.work import Audio, Place, Request
+from trtwave.serve.host import take_array
+from trtwave.serve.metrics import CODES, FIRST_AUDIO, REQUEST, Metrics
+from trtwave.serve.request import Place, Request, read_shared
 
-_CODES = {InputError: "INVALID_ARG", BusyError: "UNAVAILABLE", CancelledError: "CANCELLED", Exception: "INTERNAL"}
-_GAUGE_SECONDS = 0.05
+Audio = NDArray[Any]
+"""[rows, samples], in the encoding that was asked for."""
+
+_CODE_OF = dict(zip((InputError, BusyError, CancelledError, Exception), CODES, strict=True))
 _SENDERS = 4
 """Threads that talk to Triton. Each message waits for a round trip to its process."""
 
 
-class Call(NamedTuple):
-    request: Request
-    sender: Any
-    outbox: ThreadPoolExecutor
+class Call:
+    """One request, until its last response has been sent."""
+
+    def __init__(self, taken: Any, arrived: float, outbox: ThreadPoolExecutor, metrics: Metrics) -> None:
+        flags = taken.flags()
+        self.place = Place(
+            taken.correlation_id(),
+            bool(flags & triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START),
+            bool(flags & triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END),
+        )
+        self.arrived = arrived
+        self.began: float | None = arrived
+        """When its utterance began, unless some of that utterance's audio has been sent."""
+        self.voice = ""
+        """The label of its metrics. It stays empty if the request names no voice of this server."""
+        self._tensors = {tensor.name(): take_array(tensor) for tensor in taken.inputs()}
+        self._outputs, self._sender = taken.requested_output_names(), taken.get_response_sender()
+        self._outbox, self._metrics = outbox, metrics
+
+    @property
+    def asked_voice(self) -> str | None:
+        voice: str | None = read_shared(self._tensors, VOICE)
+        return voice
+
+    def read(self) -> Request:
+        return Request.read(self._tensors, self._outputs)
 
     async def send(self, audio: Audio) -> bool:
         """Sends a piece that is not the last response, and returns whether the client is still there."""
-        return await asyncio.get_running_loop().run_in_executor(self.outbox, self._send, audio)
+        return await asyncio.wrap_future(self._outbox.submit(self._send_piece, audio))
 
     async def is_cancelled(self) -> bool:
-        return bool(await asyncio.get_running_loop().run_in_executor(self.outbox, self.sender.is_cancelled))
+        return bool(await asyncio.wrap_future(self._outbox.submit(self._sender.is_cancelled)))
 
-    def _send(self, audio: Audio) -> bool:
-        self.sender.send(_audio_response(audio))
-        return not self.sender.is_cancelled()
+    def finish(self, result: Audio | Exception | None) -> None:
+        """Sends the last response, and waits until Triton has taken it."""
+        self._tensors, final = {}, triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+        try:
+            if isinstance(result, Exception):
+                code = next(code for kind, code in _CODE_OF.items() if isinstance(result, kind))
+                self._metrics.count_error(self.voice, code)
+                error = triton.TritonError(str(result) or repr(result), getattr(triton.TritonError, code))
+                self._sender.send(triton.InferenceResponse(error=error), final)
+            else:
+                self._send(result, final)
+        except Exception as error:
+            triton.Logger.log_error(f"A response could not be sent: {error}")
+
+    def _send_piece(self, audio: Audio) -> bool:
+        self._send(audio, 0)
+        return not self._sender.is_cancelled()
+
+    def _send(self, audio: Audio | None, flags: int) -> None:
+        now = time.monotonic()
+        if audio is None:
+            self._sender.send(None, flags)
+        else:
+            self._sender.send(triton.InferenceResponse([triton.Tensor(OUTPUTS[audio.dtype.name][0], audio)]), flags)
+            if self.began is not None:
+                self._metrics.observe(FIRST_AUDIO, self.voice, now - self.began)
+                self.began = None
+        if flags:
+            self._metrics.observe(REQUEST, self.voice, now - self.arrived)
 
 
 Answer = Callable[[Call], Awaitable[Audio | None]]
@@ -46,108 +99,55 @@ Answer = Callable[[Call], Awaitable[Audio | None]]
 
 
 class Calls:
-    """Admits requests, answers each in a task of its own event loop, and counts them for Prometheus."""
+    """Admits requests, and answers each in a task of an event loop that runs in a thread of its own."""
 
-    def __init__(self, model: str, device: str, limit: int, answer: Answer, refused: Callable[[Place], None]) -> None:
-        """`refused` hears, in the event loop and in turn, of each request that does not get as far as `answer`."""
-        self._limit, self._answer, self._refused = limit, answer, refused
-        self._count, self._lock, self._outbox = 0, threading.Lock(), ThreadPoolExecutor(_SENDERS)
-        # During a reload two processes serve one model. With equal labels, the old would free the new one's metrics.
-        family, labels = triton.MetricFamily, {"model": model, "device": device, "process": str(os.getpid())}
-        self._families = pending, errors = (
-            family("trtwave_pending_requests", "Requests that wait or run", family.GAUGE),
-            family("trtwave_errors_total", "Requests that were answered with an error", family.COUNTER),
-        )
-        self._metric_lock = threading.Lock()
-        self._pending = pending.Metric(labels)
-        self._errors = {code: errors.Metric(labels | {"code": code}) for code in _CODES.values()}
+    def __init__(self, limit: int, answer: Answer, refused: Answer, metrics: Metrics) -> None:
+        """`refused` hears, in the loop and in turn, of each request for which there is no room."""
+        self._limit, self._answer, self._refused, self._metrics = limit, answer, refused, metrics
+        self._pending: set[Call] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._loop = asyncio.new_event_loop()
-        self._closing = threading.Event()
-        self._threads = [
-            threading.Thread(target=job, daemon=True) for job in (self._loop.run_forever, self._keep_gauge)
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._outbox, self.loop = ThreadPoolExecutor(_SENDERS), asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def __len__(self) -> int:
+        return len(self._pending)
 
     def admit(self, requests: list[Any]) -> None:
-        """Starts the requests that are good and have room, in order, and refuses the rest at once."""
+        """Starts the requests for which there is room, in order, and refuses the rest at once."""
+        arrived, calls = time.monotonic(), []
         for each in requests:
-            sender, flags = each.get_response_sender(), each.flags()
-            ends = triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START, triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END
-            place = Place(each.correlation_id(), *(bool(flags & end) for end in ends))
-            try:
-                if self._count >= self._limit:
-                    raise BusyError(f"The queue is full, with {self._limit} requests. Try again later.")
-                tensors = {tensor.name(): tensor.as_numpy() for tensor in each.inputs()}
-                request = Request.read(place, outputs=each.requested_output_names(), **tensors)
-            except Exception as error:
-                release_pages(triton.get_input_tensor_by_name(each, "mel"))
-                self._loop.call_soon_threadsafe(self._start, self._refuse(place))
-                self._send_last(sender, error)
-            else:
-                self._add(1)
-                self._loop.call_soon_threadsafe(self._start, self._serve(Call(request, sender, self._outbox)))
+            calls.append(call := Call(each, arrived, self._outbox, self._metrics))
+            if len(self._pending) < self._limit:
+                self._pending.add(call)
+        self.loop.call_soon_threadsafe(self._start, calls)
+
+    async def drain(self) -> None:
+        """Waits until every call has been answered."""
+        await asyncio.gather(*self._tasks)
 
     def close(self) -> None:
-        """Waits until every call has been answered."""
-        asyncio.run_coroutine_threadsafe(self._drain(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._closing.set()
-        for thread in self._threads:
-            thread.join()
-        self._loop.close()
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
         self._outbox.shutdown()
-        del self._pending, self._errors, self._families  # Triton wants metrics gone before their families.
 
-    def _start(self, coroutine: Any) -> None:
-        self._tasks.add(task := self._loop.create_task(coroutine))
-        task.add_done_callback(self._tasks.discard)
+    def _start(self, calls: list[Call]) -> None:
+        for call in calls:
+            self._tasks.add(task := self.loop.create_task(self._serve(call)))
+            task.add_done_callback(self._tasks.discard)
 
     async def _serve(self, call: Call) -> None:
         result: Audio | Exception | None
         try:
+            if call not in self._pending:
+                await self._refused(call)
+                raise BusyError(f"The queue is full, with {self._limit} requests. Try again later.")
             result = await self._answer(call)
         except Exception as error:  # Whatever it is, the client must hear of it, or it would wait for ever.
-            result = error
-        self._outbox.submit(self._finish, call.sender, result)
+            result = error.with_traceback(None)  # Its frames would hold the request's tensors in a cycle.
+        self._outbox.submit(self._finish, call, result)
 
-    async def _refuse(self, place: Place) -> None:
-        self._refused(place)
-
-    async def _drain(self) -> None:
-        await asyncio.gather(*self._tasks)
-
-    def _finish(self, sender: Any, result: Audio | Exception | None) -> None:
-        self._send_last(sender, result)
-        self._add(-1)
-
-    def _send_last(self, sender: Any, result: Audio | Exception | None) -> None:
-        try:
-            sender.send(self._response(result), triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
-        except Exception as error:
-            triton.Logger.log_error(f"A response could not be sent: {error}")
-
-    def _response(self, result: Audio | Exception | None) -> Any:
-        if not isinstance(result, Exception):
-            return None if result is None else _audio_response(result)
-        code = next(code for kind, code in _CODES.items() if isinstance(result, kind))
-        with self._metric_lock:  # Triton 2.51 crashes if two threads change one metric at once.
-            self._errors[code].increment(1)
-        error = triton.TritonError(str(result) or repr(result), getattr(triton.TritonError, code))
-        return triton.InferenceResponse(error=error)
-
-    def _add(self, change: int) -> None:
-        with self._lock:
-            self._count += change
-
-    def _keep_gauge(self) -> None:
-        """Setting a metric is a round trip to Triton, which would be too dear for every request."""
-        shown = 0
-        while not self._closing.wait(_GAUGE_SECONDS):
-            if shown != (shown := self._count):
-                self._pending.set(shown)
-
-
-def _audio_response(audio: Audio) -> Any:
-    return triton.InferenceResponse([triton.Tensor(OUTPUTS[audio.dtype.name][0], audio)])
+    def _finish(self, call: Call, result: Audio | Exception | None) -> None:
+        call.finish(result)
+        self._pending.discard(call)

@@ -1,24 +1,28 @@
-"""The names that clients see, and each model's `config.pbtxt`.
+"""The names that clients see, the layout of a model's folder, and each model's `config.pbtxt`.
 
 No configuration states its model's name, so a model is renamed by renaming its folder.
 """
 
-from collections.abc import Mapping
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from trtwave.errors import EngineError
 from trtwave.models.interface import Spec
+from trtwave.serve.catalog import OPTIONS, Catalog, Tensor, merged
 
 WHOLE = "vocoder"
 STREAM = "vocoder_stream"
 LIVE = "vocoder_live"
 PLAN = "vocoder_plan"
 
-BUNDLE = "bundle"
-"""The bundle's folder, beside `model.py`."""
-
 OUTPUTS = {"float32": ("audio", "FP32"), "int16": ("audio_int16", "INT16"), "uint8": ("audio_g711", "UINT8")}
 """The tensor that holds audio of each NumPy type, and Triton's name of that type. A response has one of them."""
 OUTPUT_OF = {"float32": "audio", "int16": "audio_int16", "mulaw": "audio_g711", "alaw": "audio_g711"}
-"""The same by encoding."""
+"""The same tensors by encoding."""
 
 BATCH = 32
 
@@ -26,6 +30,10 @@ SEQUENCES = 1024
 """Live sequences in one model on one GPU."""
 IDLE_SECONDS = 30
 """A sequence is forgotten after this long without a chunk."""
+
+_VERSION = 2
+"""Of a model's folder and its parameters. Version 1 states neither its version nor its voices, and has one bundle."""
+_BUNDLE = "bundle"
 
 _BATCHING = "dynamic_batching { }"
 """A batch never waits to be filled."""
@@ -36,63 +44,80 @@ sequence_batching {{
 }}"""
 """Triton would hold back a sequence past its candidates, so it has room for those that the model refuses."""
 
-_WARM_UP_FRAMES = 32
-"""Enough to take every step of a request once, and few enough for a CPU."""
+
+def places(voices: Collection[str]) -> dict[str, Path]:
+    """Where each voice's bundle lies, from the folder of `model.py`."""
+    return {name: Path(_BUNDLE) if len(voices) == 1 else Path("voices", name) for name in voices}
 
 
-def python_config(spec: Spec, sample_rate: int, model: str) -> str:
-    outputs = ",\n".join(
-        f'  {{ name: "{name}", data_type: TYPE_{kind}, dims: [-1] }}' for name, kind in OUTPUTS.values()
-    )
+def voices_in(configuration: Mapping[str, Any]) -> list[str]:
+    """The names of the voices, from a configuration as Triton gives it to a model."""
+    parameters = {key: value["string_value"] for key, value in configuration["parameters"].items()}
+    if (version := int(parameters.get("trtwave_version", 1))) > _VERSION:
+        raise EngineError(f"This export has version {version}, and this trtwave reads up to {_VERSION}. Upgrade it.")
+    return list(json.loads(parameters["voices"])) if version > 1 else [_BUNDLE]
+
+
+def python_config(catalog: Catalog, model: str) -> str:
+    """The voices' inputs are optional, and the model says which of them a request lacks."""
+    entries = catalog.values()
+    tensors = merged(each for entry in entries for each in entry.inputs + entry.encoder_inputs * (model != LIVE))
+    tensors += [Tensor(name, datatype, (-1, 1)) for name, datatype in OPTIONS.items()]
+    inputs = [_tensor(each, ", optional: true, allow_ragged_batch: true") for each in tensors]
+    outputs = [_tensor(Tensor(name, datatype, (-1, -1))) for name, datatype in OUTPUTS.values()]
+    parameters = {"trtwave_version": _VERSION, "voices": json.dumps(msgspec.to_builtins(catalog))}
+    if len(rates := {entry.sample_rate for entry in entries}) == 1:
+        parameters["sample_rate"] = rates.pop()
     return f"""\
 backend: "python"
 max_batch_size: {BATCH}
 model_transaction_policy {{ decoupled: {str(model == STREAM).lower()} }}
-input [
-  {{ name: "mel", data_type: TYPE_FP32, dims: [{spec.bands}, -1], allow_ragged_batch: true }},
-  {{ name: "sigma", data_type: TYPE_FP32, dims: [1], optional: true }},
-  {{ name: "seed", data_type: TYPE_UINT64, dims: [1], optional: true }},
-  {{ name: "denoise", data_type: TYPE_FP32, dims: [1], optional: true }},
-  {{ name: "sample_rate", data_type: TYPE_INT32, dims: [1], optional: true }},
-  {{ name: "encoding", data_type: TYPE_STRING, dims: [1], optional: true }}
-]
-output [
-{outputs}
-]
+input {_listed(inputs)}
+output {_listed(outputs)}
 {_SEQUENCE_BATCHING if model == LIVE else _BATCHING}
-{_common("KIND_AUTO", sample_rate)}{_warm_up({"mel": (spec.bands, _WARM_UP_FRAMES)})}"""
+{_common("KIND_AUTO", parameters)}"""
 
 
 def plan_config(spec: Spec, sample_rate: int, batch: int, plans: Mapping[int, str], fallback: str | None) -> str:
     """`plans` names a file for each architecture, and `fallback` one for any other."""
     files = [f'cc_model_filenames {{ key: "{arch // 10}.{arch % 10}", value: "{plans[arch]}" }}\n' for arch in plans]
-    inputs = ",\n".join(
-        f'  {{ name: "{each.name}", data_type: TYPE_FP32, dims: [{each.channels}, -1] }}' for each in spec.inputs
-    )
     if fallback:
         files.append(f'default_model_filename: "{fallback}"\n')
+    inputs = [_tensor(Tensor(each.name, "FP32", (-1, each.channels, -1 if each.rate else 1))) for each in spec.inputs]
+    zeros = "".join(
+        f"  inputs {{ key: {_quoted(each.name)}, value {{ data_type: TYPE_FP32, "
+        f"dims: {list(each.shape(spec.min_frames))}, zero_data: true }} }}\n"
+        for each in spec.inputs
+    )
     return f"""\
 backend: "tensorrt"
 max_batch_size: {batch}
-{"".join(files)}input [
-{inputs}
-]
+{"".join(files)}input {_listed(inputs)}
 output {{ name: "audio", data_type: TYPE_FP32, dims: [-1] }}
 {_BATCHING}
-{_common("KIND_GPU", sample_rate)}{_warm_up({each.name: each.shape(1) for each in spec.inputs})}"""
-
-
-def _common(kind: str, sample_rate: int) -> str:
-    """`KIND_AUTO` means every visible GPU, and the CPU if there is none."""
-    return f"""\
-instance_group {{ count: 1, kind: {kind} }}
-parameters {{ key: "sample_rate", value {{ string_value: "{sample_rate}" }} }}
+{_common("KIND_GPU", {"sample_rate": sample_rate})}model_warmup {{
+  name: "zeros"
+  batch_size: 1
+{zeros}}}
 """
 
 
-def _warm_up(shapes: Mapping[str, tuple[int, int]]) -> str:
-    inputs = "".join(
-        f'  inputs {{ key: "{name}", value {{ data_type: TYPE_FP32, dims: {list(shape)}, zero_data: true }} }}\n'
-        for name, shape in shapes.items()
-    )
-    return f'model_warmup {{\n  name: "zeros"\n  batch_size: 1\n{inputs}}}\n'
+def _tensor(tensor: Tensor, more: str = "") -> str:
+    kind = "STRING" if tensor.datatype == "BYTES" else tensor.datatype
+    return f"  {{ name: {_quoted(tensor.name)}, data_type: TYPE_{kind}, dims: {list(tensor.shape[1:])}{more} }}"
+
+
+def _listed(items: list[str]) -> str:
+    return "[\n" + ",\n".join(items) + "\n]"
+
+
+def _common(kind: str, parameters: Mapping[str, object]) -> str:
+    """`KIND_AUTO` means every visible GPU, and the CPU if there is none."""
+    lines = [
+        f'parameters {{ key: "{key}", value {{ string_value: {_quoted(parameters[key])} }} }}' for key in parameters
+    ]
+    return "\n".join([f"instance_group {{ count: 1, kind: {kind} }}", *lines, ""])
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(str(value), ensure_ascii=False)

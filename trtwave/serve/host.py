@@ -5,23 +5,39 @@ import mmap
 import os
 import re
 import subprocess
+import threading
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+_POLL_SECONDS = 0.1
+_LARGE_BYTES = 8 << 20
 _DIED = "error: A model's process has died, so Triton is being stopped. Check the machine's free memory."
 
 
 class Watchdog:
-    """Stops Triton if this process ends before `close`. Triton would go on saying that it is ready."""
+    """Until it is closed, neither Triton nor this process outlives the other.
+
+    Triton would go on saying that it is ready, and this process could wait for ever for an answer from Triton.
+    """
 
     def __init__(self) -> None:
-        script = 'read -r _ || { kill "$0" 2>/dev/null && echo "$1" >&2; }'
-        self._shell = subprocess.Popen(["/bin/sh", "-c", script, str(os.getppid()), _DIED], stdin=subprocess.PIPE)
+        self._triton, self._closed = os.getppid(), threading.Event()
+        script = 'read -r _ || { kill "$0" 2>/dev/null && echo "$1" >&2; }'  # The pipe ends when this process does.
+        self._shell = subprocess.Popen(["/bin/sh", "-c", script, str(self._triton), _DIED], stdin=subprocess.PIPE)
+        threading.Thread(target=self._follow_triton, daemon=True).start()
 
     def close(self) -> None:
+        self._closed.set()
         self._shell.communicate(b"\n")
+
+    def _follow_triton(self) -> None:
+        while not self._closed.wait(_POLL_SECONDS):
+            if os.getppid() != self._triton:
+                self._shell.kill()
+                os._exit(1)
 
 
 def protect_shared_memory() -> None:
@@ -30,9 +46,11 @@ def protect_shared_memory() -> None:
         Path(region).chmod(0o600)
 
 
-def release_pages(tensor: Any) -> None:
-    """Frees the shared memory of an input that will not be read. Triton would keep it for as long as it runs."""
-    shared = np.from_dlpack(tensor)  # `as_numpy` gives a copy.
-    start = shared.ctypes.data + -shared.ctypes.data % mmap.PAGESIZE
-    if (pages := (shared.ctypes.data + shared.nbytes - start) // mmap.PAGESIZE) > 0:
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(pages * mmap.PAGESIZE), mmap.MADV_REMOVE)
+def take_array(tensor: Any) -> NDArray[Any]:
+    """An input's values. The shared memory of a large one is freed, since Triton would keep it for good."""
+    array: NDArray[Any] = tensor.as_numpy()
+    if array.nbytes > _LARGE_BYTES and not np.may_share_memory(array, shared := np.from_dlpack(tensor)):
+        start = shared.ctypes.data + -shared.ctypes.data % mmap.PAGESIZE
+        size = (shared.ctypes.data + shared.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_REMOVE)
+    return array

@@ -1,14 +1,17 @@
 """The models that Triton's Python back end runs. It imports only there, in one process for each model and GPU.
 
 Exported repositories name this module and its classes. Each answers from an event loop of its own, so that `execute`
-returns at once and Triton can bring more requests. The vocoder's scheduler batches whatever then waits.
+returns at once and Triton can bring more requests. The vocoders' scheduler batches whatever then waits.
 """
 
 import asyncio
+import json
 import sys
 import warnings
+from collections.abc import Coroutine
 from concurrent.futures import CancelledError
-from contextlib import aclosing
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +19,22 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from trtwave.core import limits
-from trtwave.errors import EngineError, TrtwaveWarning
-from trtwave.runtime.load import load
-from trtwave.serve.calls import Call, Calls
-from trtwave.serve.config import BUNDLE, SEQUENCES
+from trtwave.errors import EngineError, InputError, TrtwaveWarning
+from trtwave.runtime.live import audio_in_pieces
+from trtwave.runtime.streaming import growing_sizes
+from trtwave.serve import config
+from trtwave.serve.calls import Audio, Call, Calls
 from trtwave.serve.host import Watchdog, protect_shared_memory
-from trtwave.serve.work import Audio, Place, Sequences, vocode_stream, vocode_whole
+from trtwave.serve.metrics import Metrics
+from trtwave.serve.request import Request, check_whole
+from trtwave.serve.sequences import Sequences
+from trtwave.serve.voices import Voices
 
 _STALE_SECONDS = 0.25
 """After each such wait, it is worth a round trip to ask Triton whether the client is still there."""
+_TEND_SECONDS = 0.1
+_FIRST_PIECE, _LARGEST_PIECE = 32, 512
+"""The frames of audio in a response of `vocoder_stream`."""
 
 
 class _Model:
@@ -37,61 +47,131 @@ class _Model:
         warnings.simplefilter("always", TrtwaveWarning)
         warnings.showwarning = lambda message, *place, **more: triton.Logger.log_warn(str(message))
         device = args["model_instance_device_id"] if args["model_instance_kind"] == "GPU" else "cpu"
-        self.vocoder = load(Path(args["model_repository"], args["model_version"], BUNDLE), device=device)
-        self.calls = Calls(args["model_name"], device, self.limit, self.answer, self.refused)
-        self.watchdog = Watchdog()
+        folder, names = (
+            Path(args["model_repository"], args["model_version"]),
+            config.voices_in(json.loads(args["model_config"])),
+        )
+        paths = {name: folder / place for name, place in config.places(names).items()}
+        self.voices = Voices(paths, device, triton.Logger.log_error)
+        self.metrics = Metrics(args["model_name"], device, names)
+        self.calls = Calls(self.limit, self.answer, self.refused, self.metrics)
+        self.watchdog, self._stopping = Watchdog(), asyncio.Event()
+        self._tending = asyncio.run_coroutine_threadsafe(self._keep_tending(), self.calls.loop)
+        if len(names) == 1:  # The model is of no use without its only voice, so it is not ready until that is.
+            try:
+                self._run(self._open(names[0]))
+            except BaseException:
+                self.finalize()
+                raise
 
     def execute(self, requests: list[Any]) -> None:
         self.calls.admit(requests)
 
     def finalize(self) -> None:
         self.watchdog.close()
+        self._run(self.calls.drain())
+        self.calls.loop.call_soon_threadsafe(self._stopping.set)
+        self._tending.result()
+        self._run(self.voices.close())
         self.calls.close()
-        self.vocoder.close()
+        self.metrics.close()
 
     async def answer(self, call: Call) -> Audio | None:
         raise NotImplementedError
 
-    def refused(self, place: Place) -> None:
-        """Hears of a request that was refused before `answer`."""
+    async def refused(self, call: Call) -> None:
+        """Hears of a request for which the queue has no room."""
+        with suppress(InputError):
+            self.read(call)
+
+    def read(self, call: Call) -> Request:
+        """Reads a request for whole utterances, and labels the call with its voice."""
+        call.voice = self.voices.name_for(call.asked_voice)
+        request = call.read()
+        check_whole(call.place)
+        request.check_output(request.options)
+        return request
+
+    async def tend(self) -> None:
+        self.metrics.show(len(self.calls), self.voices.usage())
+        await self.voices.tend()
+
+    async def _keep_tending(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                await self.tend()
+            except Exception as error:
+                triton.Logger.log_error(f"The voices could not be tended: {error!r}")
+            await asyncio.sleep(_TEND_SECONDS)
+
+    async def _open(self, voice: str) -> None:
+        async with self.voices.use(voice):
+            pass
+
+    def _run(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(coroutine, self.calls.loop).result()
 
 
 class Whole(_Model):
     """Answers each request with all of its audio, and drops the work of a client who has gone."""
 
     async def answer(self, call: Call) -> Audio:
-        audio = asyncio.ensure_future(vocode_whole(self.vocoder, call.request))
+        audio = asyncio.ensure_future(self._vocode(self.read(call), call.voice))
         while not (await asyncio.wait([audio], timeout=_STALE_SECONDS))[0]:
             if await call.is_cancelled():
                 audio.cancel()
                 raise CancelledError("The client has gone.")
         return audio.result()
 
+    async def _vocode(self, request: Request, voice: str) -> Audio:
+        async with self.voices.use(voice) as vocoder:
+            audio: Audio = await vocoder.acall(await request.utterances(vocoder, voice), **request.options)
+            return audio
+
 
 class Stream(_Model):
     """Answers each request in pieces, and stops at the next piece when its client has gone."""
 
     async def answer(self, call: Call) -> None:
-        async with aclosing(vocode_stream(self.vocoder, call.request)) as pieces:
-            async for audio in pieces:
-                if not await call.send(audio):
-                    return
+        request = self.read(call)
+        async with self.voices.use(call.voice) as vocoder:
+            inputs = await request.utterances(vocoder, call.voice)
+            with vocoder.open_stream(**request.options) as live:
+                async for audio in audio_in_pieces(live, inputs, growing_sizes(_FIRST_PIECE, _LARGEST_PIECE)):
+                    if not await call.send(audio):
+                        raise CancelledError("The client has gone.")
 
 
 class Live(_Model):
-    """Takes a mel in the chunks of a sequence, and answers each with the audio that is then ready."""
+    """Takes an utterance in the chunks of a sequence, and answers each with the audio that is then ready."""
 
-    limit = 2 * SEQUENCES
+    limit = 2 * config.SEQUENCES
 
-    def initialize(self, args: dict[str, str]) -> None:
-        super().initialize(args)
-        self.sequences = Sequences(self.vocoder)
+    @cached_property
+    def sequences(self) -> Sequences:
+        return Sequences(self.voices)
 
     async def answer(self, call: Call) -> Audio:
-        return await self.sequences.answer(call.request)
+        try:
+            request = self.read(call)
+        except InputError:
+            await self.sequences.abandon(call.place)
+            raise
+        audio, call.began = await self.sequences.answer(call.place, request, call.arrived)
+        return audio
 
-    def refused(self, place: Place) -> None:
-        self.sequences.abandon(place)
+    async def refused(self, call: Call) -> None:
+        await super().refused(call)
+        await self.sequences.abandon(call.place)
+
+    def read(self, call: Call) -> Request:
+        continues = call.place.sequence and not call.place.start
+        call.voice = self.sequences.voice_of(call.place) if continues else self.voices.name_for(call.asked_voice)
+        return call.read()
+
+    async def tend(self) -> None:
+        await self.sequences.tend()
+        await super().tend()
 
 
 def _check_numpy() -> None:

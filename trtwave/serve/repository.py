@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,32 +16,24 @@ from trtwave.errors import EngineError, InputError
 from trtwave.models.registry import spec_of
 from trtwave.runtime import selection
 from trtwave.serve import config
+from trtwave.serve.catalog import Entry, catalog_of, entries_of
 
 _CLASSES = {config.WHOLE: "Whole", config.STREAM: "Stream", config.LIVE: "Live"}
 
 
-def link_repository(bundle: Bundle, root: Path) -> None:
-    """A repository for this machine, which points to the bundle."""
-    for place in _write_models(bundle, root):
-        place.symlink_to(bundle.root)
+def link_repository(entries: Mapping[str, Entry], folder_of: Callable[[str], Path], root: Path) -> None:
+    """A repository for this machine, which points to each voice's folder."""
+    for voice, places in _write_models(entries, root).items():
+        for place in places:
+            place.parent.mkdir(exist_ok=True)
+            place.symlink_to(folder_of(voice))
 
 
-def export_repository(bundle: Bundle, target: Path) -> None:
+def export_repository(bundles: Mapping[str, Bundle], target: Path) -> None:
     """A repository that can be moved. Each model's folder is whole, since Triton fetches them one by one."""
     with _new_folder(target) as root:
-        first, *others = _write_models(bundle, root)
-        for name in (MANIFEST, *bundle.manifest.listing()):
-            for place in (first, *others):
-                (place / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(bundle.root / name if name == MANIFEST else bundle.store.path(name), first / name)
-            for place in others:
-                try:
-                    (place / name).hardlink_to(first / name)
-                except OSError:
-                    shutil.copyfile(first / name, place / name)
-        copy = Bundle.open(first)
-        if fault := copy.store.damage(copy.manifest.listing()):
-            raise EngineError(f"In {bundle.root}, {fault}. Copy the bundle again, or rebuild it.")
+        for voice, places in _write_models(entries_of(bundles), root).items():
+            _copy(bundles[voice], *places)
 
 
 def export_plans(bundle: Bundle, target: Path) -> list[Engine]:
@@ -49,7 +41,7 @@ def export_plans(bundle: Bundle, target: Path) -> list[Engine]:
     plans = _choose_plans(bundle)
     names = {arch: f"{arch_name(arch)}.plan" for arch in plans}
     fallback = next((names[arch] for arch, engine in plans.items() if engine.traits.portable_from), None)
-    rate = bundle.manifest.mel.sample_rate
+    rate = bundle.sample_rate
     batch = min(engine.profile.max.batch for engine in plans.values())
     with _new_folder(target) as root:
         folder = _write_model(root / config.PLAN, config.plan_config(spec_of(bundle), rate, batch, names, fallback))
@@ -78,20 +70,35 @@ def _choose_plans(bundle: Bundle) -> dict[int, Engine]:
     return dict(sorted(plans.items()))
 
 
-def _write_models(bundle: Bundle, root: Path) -> list[Path]:
-    """Writes the Python models, and returns the places at which they look for the bundle."""
-    places = []
+def _copy(bundle: Bundle, first: Path, *others: Path) -> None:
+    """The further copies are hard links, where the file system has them."""
+    for name in (MANIFEST, *bundle.manifest.listing()):
+        for place in (first, *others):
+            (place / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(bundle.root / name if name == MANIFEST else bundle.store.path(name), first / name)
+        for place in others:
+            try:
+                (place / name).hardlink_to(first / name)
+            except OSError:
+                shutil.copyfile(first / name, place / name)
+    copy = Bundle.open(first)
+    if fault := copy.store.damage(copy.manifest.listing()):
+        raise EngineError(f"In {bundle.root}, {fault}. Copy the bundle again, or rebuild it.")
+
+
+def _write_models(entries: Mapping[str, Entry], root: Path) -> dict[str, list[Path]]:
+    """Writes the Python models, and returns the places at which they look for each voice's bundle."""
+    catalog, folders = catalog_of(entries), []
     for name, kind in _CLASSES.items():
-        folder = _write_model(root / name, config.python_config(spec_of(bundle), bundle.manifest.mel.sample_rate, name))
+        folders.append(folder := _write_model(root / name, config.python_config(catalog, name)))
         (folder / "model.py").write_text(f"from trtwave.serve.models import {kind} as TritonPythonModel\n")
-        places.append(folder / config.BUNDLE)
-    return places
+    return {voice: [folder / place for folder in folders] for voice, place in config.places(entries).items()}
 
 
 def _write_model(folder: Path, configuration: str) -> Path:
     """Returns the folder of the model's one version."""
     (folder / "1").mkdir(parents=True)
-    (folder / "config.pbtxt").write_text(configuration)
+    (folder / "config.pbtxt").write_text(configuration, encoding="utf-8")
     return folder / "1"
 
 

@@ -1,4 +1,4 @@
-"""Runs a real Triton on a bundle."""
+"""Runs a real Triton on some bundles."""
 
 import os
 import secrets
@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NoReturn
@@ -17,29 +18,34 @@ from trtwave.bundle.manifest import Engine
 from trtwave.core.files import cache_folder, remove
 from trtwave.core.gpu import Gpu, gpus, why_no_gpu
 from trtwave.core.progress import SILENT, Progress
-from trtwave.errors import EngineError, InputError
-from trtwave.runtime import selection
+from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
 from trtwave.serve import environment
 from trtwave.serve.address import Address
+from trtwave.serve.catalog import entries_of
 from trtwave.serve.process import status_after, supervised
 from trtwave.serve.repository import link_repository
+from trtwave.serve.shelf import Shelf, engines_for
+from trtwave.serve.watch import Watcher, trial_in
 
 _DRAIN_SECONDS = 10
 """For the requests in progress when the server is told to stop."""
+_POLL_SECONDS = 0.25
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self._process = process
+    def __init__(self, process: subprocess.Popen[bytes], watcher: Watcher | None) -> None:
+        self._process, self._watcher = process, watcher
 
     def await_ready(self, address: Address) -> None:
         while not address.is_ready():
             self._check(0.1)
 
-    def watch(self) -> NoReturn:
-        """Waits for as long as the server works."""
+    def supervise(self) -> NoReturn:
+        """Waits for as long as the server works, and takes up new bundles if it was asked to."""
         while True:
-            self._check(1)
+            self._check(_POLL_SECONDS)
+            if self._watcher:
+                self._watcher.poll()
 
     def _check(self, seconds: float) -> None:
         if (status := status_after(self._process, seconds)) is not None:
@@ -48,16 +54,19 @@ class Server:
 
 
 @contextmanager
-def running(bundle: Bundle, address: Address, progress: Progress = SILENT) -> Iterator[Server]:
-    """Yields the server once its models are ready. Nothing of it is left after the block."""
-    engines = {gpu: _engine_for(bundle, gpu) for gpu in gpus() or [None]}
+def running(
+    bundles: Mapping[str, Bundle], address: Address, progress: Progress = SILENT, *, watch: bool = False
+) -> Iterator[Server]:
+    """Yields a server of these voices once its models are ready. Nothing of it is left after the block."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trtwave-")))
         if shlex.quote(str(scratch)) != str(scratch):  # Triton passes a model's path to a shell, unquoted.
             raise InputError(f"Triton cannot run in {scratch.parent}. Set TMPDIR to a path of letters and digits.")
         stack.callback(_remove_shared_memory, scratch.name)
-        command, variables = _launcher([engine for gpu, engine in engines.items() if gpu], scratch, progress)
-        link_repository(bundle, scratch / "models")
+        shelf, entries = Shelf(scratch), entries_of(bundles)
+        link_repository(entries, shelf.link_of, scratch / "models")
+        engines = _stock(shelf, bundles, watch)
+        command, variables = _launcher([engine for gpu, engine in engines if gpu], scratch, progress)
         command += [
             f"--model-repository={scratch / 'models'}",
             *address.flags(),
@@ -69,26 +78,33 @@ def running(bundle: Bundle, address: Address, progress: Progress = SILENT) -> It
             f"--backend-config=python,shm-region-prefix-name={scratch.name}",
             *([] if gpus() else ["--allow-gpu-metrics=false", "--pinned-memory-pool-byte-size=0"]),
         ]
-        for gpu, engine in engines.items():
+        for gpu, label in dict.fromkeys((gpu, engine.label) for gpu, engine in engines):
             place = f"GPU {gpu.index}, {gpu}" if gpu else f"the CPU, since no GPU is visible: {why_no_gpu()}"
-            progress.note(f"Starting Triton with {engine.label} on {place}.")
-        server = Server(stack.enter_context(supervised(command, variables, scratch, _DRAIN_SECONDS + 5)))
+            progress.note(f"Starting Triton with {label} on {place}.")
+        watcher = Watcher(shelf, bundles, entries, trial_in(variables, scratch), progress) if watch else None
+        server = Server(stack.enter_context(supervised(command, variables, scratch, _DRAIN_SECONDS + 5)), watcher)
         server.await_ready(address)
         yield server
 
 
-def _engine_for(bundle: Bundle, gpu: Gpu | None) -> Engine:
-    """The engine that `load` will try first. Saying here that there is none spares the user Triton's tracebacks."""
-    reasons = []
-    for engine, place in selection.placements(bundle, gpu):
-        if place == gpu:  # A server does not fall back to the CPU.
-            if not (reason := selection.unsupported(bundle, engine, gpu) or selection.damage(bundle, engine)):
-                return engine
-            reasons.append(f"{engine.label}: {reason}.")
-    if gpu:
-        command = bundle.rebuild_command(gpu.arch, bundle.manifest.precision)
-        reasons.append(f"Build one with `{command}`, or hide that GPU with CUDA_VISIBLE_DEVICES.")
-    raise EngineError(f"No engine of {bundle.root} can run on {gpu or 'the CPU'}. {' '.join(reasons)}")
+def _stock(shelf: Shelf, bundles: Mapping[str, Bundle], watch: bool) -> list[tuple[Gpu | None, Engine]]:
+    """Puts the voices on the shelf, and returns the engines that will run. One that cannot run stops no other."""
+    engines: list[tuple[Gpu | None, Engine]] = []
+    refused = {}
+    for voice, bundle in bundles.items():
+        try:
+            if len(bundles) == 1 and not watch:  # Each model opens it at once, and never again.
+                shelf.point(voice, bundle.root)
+                engines += engines_for(bundle).items()
+            else:
+                engines += shelf.put(voice, bundle).items()
+        except TrtwaveError as error:
+            refused[voice] = error
+    if not engines:
+        raise next(iter(refused.values()))
+    for voice, reason in refused.items():
+        warnings.warn(f"Requests for the voice {voice!r} will fail. {reason}", TrtwaveWarning, stacklevel=2)
+    return engines
 
 
 def _launcher(gpu_engines: list[Engine], scratch: Path, progress: Progress) -> tuple[list[str], dict[str, str]]:

@@ -1,0 +1,84 @@
+import asyncio
+import time
+
+import numpy as np
+import pytest
+
+from tests.support import random_inputs, snr
+from trtwave.errors import BusyError, InputError
+from trtwave.serve import sequences as module
+from trtwave.serve.request import Place, Request
+from trtwave.serve.sequences import Sequences
+from trtwave.serve.voices import Voices
+
+
+def mel(vocoder, frames):
+    return random_inputs(vocoder.spec, frames, 1, seed=frames)[0]
+
+
+@pytest.fixture
+def run(bundle, vocoder):
+    """Runs `scenario(send, sequences)` on a voice that is not open yet, and checks that no stream is left open."""
+
+    async def main(scenario):
+        async def send(frames, *place, seed=0, scale=1):
+            request = Request.read({"mel": scale * mel(vocoder, frames), "seed": np.uint64([[seed]])})
+            return (await sequences.answer(Place(*place), request, time.monotonic())).audio
+
+        voices = Voices({"voice": bundle.root}, "cpu", print)
+        sequences = Sequences(voices)
+        await scenario(send, sequences)
+        assert (len(sequences), voices.usage()["voice"].open_streams) == (0, 0)
+        await voices.close()
+
+    return lambda scenario: asyncio.run(main(scenario))
+
+
+def test_sequences_are_bounded_and_idle_ones_make_room(run, monkeypatch):
+    async def scenario(send, sequences):
+        await send(1, "a", True)
+        with pytest.raises(BusyError, match="full"):
+            await send(1, "b", True)
+        await sequences.tend()
+        with pytest.raises(InputError, match="'a' has ended"):
+            await send(1, "a")
+        assert (await send(1, "b", True, True)).shape == (1, 256)
+
+    monkeypatch.setattr(module, "SEQUENCES", 1)
+    monkeypatch.setattr(module, "IDLE_SECONDS", 0)
+    run(scenario)
+
+
+def test_chunks_keep_their_order_while_the_voice_opens_and_an_id_is_free_once_its_last_is_sent(run, vocoder):
+    async def scenario(send, sequences):
+        pieces = await asyncio.gather(*(send(*chunk) for chunk in chunks * 2))
+        assert all(snr(expected, np.concatenate(each, -1)) > 80 for each in (pieces[:3], pieces[3:]))
+
+    chunks = [(30, 1, True), (9, 1), (8, 1, False, True)]
+    expected = vocoder(np.concatenate([mel(vocoder, chunk[0]) for chunk in chunks], -1), seed=0)
+    run(scenario)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [({"seed": 2}, "seed changes"), ({"scale": np.nan}, "holds NaN")])
+def test_the_chunks_behind_a_refused_one_get_no_audio(run, fault, cause):
+    async def scenario(send, sequences):
+        answers = await asyncio.gather(send(1, 1, True), send(1, 1, **fault), send(60, 1), return_exceptions=True)
+        assert answers[0].shape == (1, 0)
+        assert cause in str(answers[1])
+        assert "has ended" in str(answers[2])
+
+    run(scenario)
+
+
+def test_an_id_that_two_clients_used_is_free_again_once_they_have_stopped(run, monkeypatch):
+    async def scenario(send, sequences):
+        await send(1, 1, True)
+        for _ in range(2):
+            with pytest.raises(InputError, match="both clients"):
+                await send(1, 1, True)
+            await sequences.tend()
+        monkeypatch.setattr(module, "IDLE_SECONDS", 0)
+        await sequences.tend()
+        assert (await send(1, 1, True, True)).shape == (1, 256)
+
+    run(scenario)
