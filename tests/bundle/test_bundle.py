@@ -121,7 +121,10 @@ def test_every_changed_digit_of_a_manifest_is_caught(tiny_bundle):
         path.write_text(text[: digit.start()] + str(int(digit[0]) + 1) + text[digit.end() :])
         with pytest.raises(InputError, match="has changed since it was written"):
             Bundle.open(tiny_bundle)
-    path.write_text(json.dumps(json.loads(text.replace("8000.0", "8000")) | {"licence": "CC0"}, sort_keys=True), encoding="utf-8-sig")
+    path.write_text(
+        json.dumps(json.loads(text.replace("8000.0", "8000")) | {"licence": "CC0"}, sort_keys=True),
+        encoding="utf-8-sig",
+    )
     assert Bundle.open(tiny_bundle).sample_rate == 22050
 
 

@@ -81,9 +81,9 @@ def stacked(utterances):
 
 
 class ToyEngine(DenseExecutor):
-    def __init__(self, spec):
+    def __init__(self, spec, model=compute):
         super().__init__(spec, None, None)
-        self.batches = []
+        self.model, self.batches = model, []
 
     def forward(self, inputs, audio, batch, frames, stream):
         def view(pointer, *shape):
@@ -92,7 +92,7 @@ class ToyEngine(DenseExecutor):
         self.batches.append((batch, frames))
         arrays = {each.name: view(inputs[each.name], *each.shape(frames)) for each in self.spec.inputs}
         for row, out in enumerate(view(audio, self.samples(frames))):
-            out[:] = compute(self.spec, **{name: array[row] for name, array in arrays.items()})
+            out[:] = self.model(self.spec, **{name: array[row] for name, array in arrays.items()})
 
 
 def toy_vocoder(max_frames=64, device=None, sample_rate=None, **changes):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.inputs import Input
 from trtwave.core.arrays import arrays_of, as_array
-from trtwave.core.packages import import_onnxruntime
+from trtwave.core.packages import import_onnxruntime, onnxruntime_threads
 from trtwave.core.shutdown import NATIVE_CODE
 from trtwave.errors import InputError
 
@@ -105,8 +105,7 @@ class Encoder:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Its errors reach the caller as exceptions.
-        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-            options.intra_op_num_threads = int(threads)
+        options.intra_op_num_threads = onnxruntime_threads()
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

@@ -52,7 +52,8 @@ class Step:
         self.job: Job | None = None
         """None if no audio is due."""
         self.kind = first.form.kind if first.form else first.blank
-        self._parts, self._frames, self._block = len(first.parts), 0, None
+        self._parts, self._frames = len(first.parts), 0
+        self._block: Block | None = None
         if first.form and not first.form.undecided:
             with self.kind.owner.on(self.stream):
                 self._begin(first.form, maximum)

@@ -90,15 +90,6 @@ async def _each(pieces: Iterable[Array]) -> AsyncIterator[Array]:
         yield piece
 
 
-def growing_pieces(mel: Array, first: int, largest: int) -> Iterator[Array]:
-    """Cuts a whole mel for streaming, into pieces of `growing_sizes`."""
-    start = 0
-    for size in growing_sizes(first, largest):
-        if start >= mel.shape[-1]:
-            return
-        yield mel[..., start : (start := start + size)]
-
-
 def growing_sizes(first: int, largest: int) -> Iterator[int]:
     """Sizes that double. A small first piece is heard soon, and larger ones spend less of their work on context."""
     while True:
