@@ -31,6 +31,7 @@ from numpy.typing import NDArray
 from tritonclient.utils import np_to_triton_dtype
 
 import trtwave
+from trtwave.bench.speech import PIECE, pieces_of
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
 from trtwave.core import driver
@@ -44,8 +45,6 @@ from trtwave.serve.config import LIVE, STREAM, WHOLE
 from trtwave.serve.server import running
 
 TIMEOUT_SECONDS = 300
-CHUNK = 16
-"""Frames in each request of a live caller."""
 LEAD_SECONDS = 0.7
 """The callers have this long to connect, and then start together."""
 
@@ -135,12 +134,9 @@ class Load:
         bundle, entry = self.bundles[voice], self.catalog[voice]
         spec = spec_of(bundle)
         sent: list[Tensors] = []
-        for index in range(requests if model == LIVE else 1):
-            inputs = stretch(spec, bundle.speech, frames, index * frames)
-            sent.append({})
-            for each, tensor in zip(spec.given, entry.inputs, strict=True):
-                array = inputs[each.name].T if each.layout == "tc" else inputs[each.name]
-                sent[-1][tensor.name] = array.reshape(1, *tensor.shape[1:]).astype(each.dtype)
+        for piece in pieces_of(spec, bundle.speech, requests if model == LIVE else 1, frames):
+            arrays = zip(entry.inputs, piece.values() if isinstance(piece, dict) else [piece], strict=True)
+            sent.append({tensor.name: np.atleast_1d(array)[None] for tensor, array in arrays})
         return Caller(
             model, voice, seed, sent if model == LIVE else sent * requests, frames * spec.hop / entry.sample_rate
         )
@@ -223,7 +219,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             wait(ready)
             for model, voices in product(args.models, spreads):
                 whole = [(args.clients, frames, args.requests) for frames in args.frames]
-                live = [(clients, CHUNK, 2 * args.requests) for clients in args.live_clients]
+                live = [(clients, PIECE, 2 * args.requests) for clients in args.live_clients]
                 for clients, frames, requests in live if model == LIVE else whole:
                     callers = [load.caller(model, voices[n % len(voices)], n, frames, requests) for n in range(clients)]
                     load.run([each._replace(requests=each.requests[:2]) for each in callers])  # Opens and warms all.

@@ -1,4 +1,5 @@
 import pytest
+from huggingface_hub import hf_hub_download
 
 import trtwave
 from tests.bundle.doubles import build_small
@@ -26,3 +27,11 @@ def thirty(tmp_path_factory):
         mel = {"sample_rate": 16000} if index == 29 else {}
         build_small(model, folder / f"voice{index:02}", precision="fp32", mel=mel)
     return sorted(folder.iterdir())
+
+
+@pytest.fixture(scope="session")
+def piper(tmp_path_factory):
+    """The folder of a released Piper voice."""
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    voice, _ = (hf_hub_download("rhasspy/piper-voices", name + ending) for ending in ("", ".json"))
+    return trtwave.build(voice, tmp_path_factory.mktemp("released") / "piper", arch="cpu", precision="fp32")

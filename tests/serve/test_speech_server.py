@@ -1,26 +1,22 @@
 """The example of OpenAI's speech API, on a released Piper voice, through the stock client."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import openai
 import pytest
 import soundfile
-from huggingface_hub import hf_hub_download
 
-import trtwave
 from tests.bundle.doubles import start_python
-from tests.examples.test_examples import ROOT
 
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+EXAMPLE = Path(__file__).parents[2] / "examples/speech_server.py"
 RATE = 24_000
 
 
 @pytest.fixture(scope="module")
-def speech(tmp_path_factory):
-    voice, _ = (hf_hub_download("rhasspy/piper-voices", VOICE + ending) for ending in ("", ".json"))
-    bundle = trtwave.build(voice, tmp_path_factory.mktemp("speech"), "cpu", precision="fp32")
-    with start_python(ROOT / "examples/speech_server.py", bundle, "--port=0") as server:
+def speech(piper):
+    with start_python(EXAMPLE, piper, "--port=0") as server:
         try:
             url = server.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:"), server.stderr.read()
