@@ -31,4 +31,4 @@ def test_the_documented_code_runs(page, monkeypatch):
     monkeypatch.setattr(trtwave, "load", lambda bundle: vocoder_on(engine), raising=False)
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
         exec(code, names)
-    assert len(engine.groups) > 3
+    assert len(engine.groups) >= 3

@@ -287,3 +287,14 @@ def test_a_stack_of_segments_is_described_as_each_would_be(mels, rate):
     for row, own in enumerate(zip(*steps, strict=True)):
         whole = np.hstack([np.tile(mels[row], 2)[:, : 60 + row], mels[row]])
         assert np.array_equal(np.concatenate(own), vocoder(whole, **options[row]))
+
+
+@pytest.mark.parametrize("push", [lambda live, mel: live.push(mel), lambda live, mel: asyncio.run(live.apush(mel))])
+def test_a_stream_whose_audio_was_lost_after_resampling_gives_no_more(echo, mels, monkeypatch, push):
+    live = echo.open_stream(sample_rate=8000, encoding="int16")
+    with monkeypatch.context() as patch:
+        patch.setattr("trtwave.audio.delivery.converter.encode", lambda *_: np.empty(1 << 60, np.uint8))
+        with pytest.raises(MemoryError):
+            push(live, mels[0])
+    with pytest.raises(InputError, match="lost some audio"):
+        push(live, mels[0])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trtwave.errors import InputError
 from trtwave.runtime.step import Step, group
 from trtwave.runtime.threads import resolve
-from trtwave.runtime.utterance import CLOSED, Utterance
+from trtwave.runtime.utterance import BROKEN, CLOSED, Utterance
 
 _COHORT = 64
 """A cohort starts as soon as it has this many streams, so that the engine works while the loop gathers the next."""
@@ -87,7 +87,9 @@ class _Flight:
                 seats[index].ended.set_result(None)
         except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.
             for seat in seats:
-                resolve(seat.ended, error)
+                if not seat.ended.done():
+                    seat.utterance.over = BROKEN
+                    seat.ended.set_result(error)
 
 
 def _start(seats: Sequence[Seat]) -> None:

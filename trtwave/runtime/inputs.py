@@ -86,7 +86,8 @@ class InputReader:
                     f"{subject} is a {type(value).__name__}, and this voice takes several inputs. "
                     f"Pass a dict with {_listed(self._given)}; `vocoder.inputs` describes them."
                 )
-            given, others = self._read_lead(value, subject, False, self.may_transpose), {}
+            may_transpose = self.may_transpose and (self.takes_log_mel or len(self._given) == 1)
+            given, others = self._read_lead(value, subject, False, may_transpose), {}
         else:
             self._check_names(value, subject, needs_vectors)
             engine_form, others = isinstance(value, EngineForm), dict(value)

@@ -119,7 +119,7 @@ class LiveStream:
         each.tasks += 1
         try:
             async with self._turn:
-                if each.over and (each.over == CLOSED or frames is None):
+                if each.over and (each.over != FINISHED or frames is None):
                     raise InputError(each.over)
                 if frames is not None and (each.drained or frames <= self._answered):
                     self._planner.recorder.requests.add(time.monotonic() - began)

@@ -13,7 +13,7 @@ from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
 from trtwave.runtime.planner import Plan, Planner
 from trtwave.runtime.step import Step, group
-from trtwave.runtime.utterance import FINISHED, IN_USE, Claim, Part, Utterance, add_piece, add_rows
+from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance, add_piece, add_rows
 
 NOTHING = object()
 """Stands for the piece of a stream that gets none."""
@@ -173,10 +173,15 @@ class Push:
                 error.index = indices[place]
                 raise error
         audios: list[Array] = [None] * len(self._utterances)
-        for indices, step in self._steps:
-            for index, audio in zip(indices, step.commit(), strict=True):
-                each = self._utterances[index]
-                audios[index] = each.collect(audio) if each.ready else audio
+        try:
+            for indices, step in self._steps:
+                for index, audio in zip(indices, step.commit(), strict=True):
+                    each = self._utterances[index]
+                    audios[index] = each.collect(audio) if each.ready else audio
+        except BaseException:  # A resampler cannot go back, so later audio would have a hole or a repeat.
+            for each in self._utterances:
+                each.over = BROKEN
+            raise
         self._planner.recorder.requests.add(time.monotonic() - self._began, len(audios))
         return audios
 

@@ -26,6 +26,7 @@ from trtwave.runtime.planner import Planner
 
 CLOSED = "The stream is closed. Open another."
 FINISHED = "The stream is finished. Open another for the next utterance."
+BROKEN = "The stream lost some audio, when a push failed while handing it over. Open another."
 IN_USE = "The stream is in another call, so the order of its pieces is unknown. Push in turn."
 
 
