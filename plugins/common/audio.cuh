@@ -1,4 +1,4 @@
-// What every model does with its segments: noting the mel's range on the way in, and denoising on the way out.
+// What every model does with its segments: noting the input's range on the way in, and denoising on the way out.
 //
 // `Samples` is a model's view of its finished audio: samples(segment, n) is sample n of a segment.
 #pragma once
@@ -21,14 +21,8 @@ __device__ inline void lower_to(float* bound, float value) {
                  : void(atomicMin(reinterpret_cast<int*>(bound), __float_as_int(value)));
 }
 
-// One warp widens the outcome's range by one frame.
-__device__ inline void note_range(trtwave_outcome& outcome, const float* frame, int bands, int64_t band_stride) {
-  float low = INFINITY, high = -INFINITY;
-  for (int band = lane(); band < bands; band += 32) {
-    const float value = frame[band * band_stride];
-    low = fminf(low, value);
-    high = isnan(value) ? INFINITY : fmaxf(high, value);
-  }
+// One warp widens the outcome's range to hold those of its threads.
+__device__ inline void widen_range(trtwave_outcome& outcome, float low, float high) {
   for (int distance = 16; distance; distance /= 2) {
     low = fminf(low, __shfl_xor_sync(~0u, low, distance));
     high = fmaxf(high, __shfl_xor_sync(~0u, high, distance));
@@ -105,7 +99,8 @@ __global__ void write_segments(Segments segments, int hop, Samples samples, Deno
     report.mel_low = segments.outcomes[index].mel_low, report.mel_high = segments.outcomes[index].mel_high;
   }
   if (t < segment.skip || t >= segment.skip + segment.keep) return;
-  for (int n = t * hop + threadIdx.x; n < (t + 1) * hop; n += blockDim.x) {
+  const int stop = (t + 1) * hop + (t + 1 == segment.frames ? segment.tail : 0);
+  for (int n = t * hop + threadIdx.x; n < stop; n += blockDim.x) {
     const float value = segment.denoise == 0 ? samples(segment, n) : overlap_add(segment, denoiser, frames, hop, n);
     segment.out[n - segment.skip * hop] = value;
     if (!isfinite(value)) report.audio_finite = 0;

@@ -1,7 +1,7 @@
 // The range of one of a model's sizes that its kernels serve.
 //
 // Each model states its limits once, in its `limits.h`, one to a line, as `constexpr Limit kName{"what", 1, 2};`.
-// trtwave/models/kernels.py reads those lines, so it can answer where there is no compiler and no GPU.
+// trtwave/models/native/kernels.py reads those lines, so it can answer where there is no compiler and no GPU.
 #pragma once
 
 #include <cstdint>

@@ -1,19 +1,32 @@
 // The segments of a call, as kernels see them. They lie end to end along the rows of a workspace, one row a frame.
 #pragma once
 
+#include <climits>
 #include <cstdint>
+#include <vector>
 
 #include "common/sizes.h"
 #include "common/status.h"
 
 namespace trtwave {
 
+// fp32 [channels, rate * frames], or [channels, 1] if the rate is 0.
+struct InputSize {
+  int channels, rate;
+  bool is_noise;  // A segment may leave it out.
+
+  int64_t length(int frames) const { return rate ? int64_t(rate) * frames : 1; }
+};
+
 // What a model's segments take, for each frame and between them.
 struct FrameSizes {
-  int bands, hop;
-  int noise_channels, noise_steps;  // the noise is [noise_channels, noise_steps * frames]; 0 if the model has none
-  int gap;                          // rows between segments
+  std::vector<InputSize> inputs;
+  int hop;
+  int gap;  // rows between segments
   int row_quantum, max_rows;
+  int max_segments = INT_MAX;  // in a launch
+  int max_tail = 0;            // samples after a segment's last frame
+  bool needs_every_frame = false;  // of a segment, whichever are kept
 
   // The rows of a workspace whose segments and gaps take `used`.
   int checked_rows(int64_t used) const {
@@ -22,21 +35,32 @@ struct FrameSizes {
   }
 };
 
-// A trtwave_segment with its place among the rows, and all its buffers on the GPU.
+static_assert(sizeof(trtwave_segment) == 2 * sizeof(trtwave_buffer) + sizeof(trtwave_stretch));
+
+// A segment with its place among the rows, and its audio's buffer on the GPU.
 struct PlacedSegment {
-  const float *mel, *z;
   float* out;
-  int64_t mel_stride, z_stride, position;
+  int64_t position;
   uint64_t seed;
-  int first_row, frames, skip, keep;
+  int first_row, frames, skip, keep, tail;
+  int wanted_start, wanted_stop;  // the frames whose audio must be computed: those kept, and what the denoiser reads
+  int wanted_before;              // the number of such frames in the segments before it
   float sigma, denoise;
+};
+
+struct PlacedInput {
+  const float* data;  // null for noise that is to be drawn
+  int64_t stride;     // between channels
 };
 
 struct Segments {
   const PlacedSegment* table;
+  const PlacedInput* inputs;
   trtwave_outcome* outcomes;  // in GPU memory, where the first kernel gathers them
   trtwave_outcome* reports;   // where the last kernel leaves them
-  int count;
+  int count, input_count;
+
+  TRTWAVE_INLINE PlacedInput input(int segment, int index) const { return inputs[segment * input_count + index]; }
 
   // The last that starts at or before a row.
   TRTWAVE_INLINE int before(int row) const {

@@ -14,47 +14,63 @@ namespace trtwave {
 
 // The same bytes lie in pinned and in GPU memory, with no padding:
 //
-//   | table | host mel and noise | outcomes | host audio |
-//   |<---------------- send() ------------->|
-//                                |<------ fetch() ------>|
+//   | tables |   host inputs    | outcomes | host audio |
+//   |<--------------- send() ------------->|
+//                               |<------ fetch() ------>|
 //
 // A copy back would start only once the kernels have ended, so they write short results to the pinned bytes themselves.
 class Staging {
  public:
-  explicit Staging(const FrameSizes& sizes) : sizes_(sizes) {}
+  // `transform` is the denoiser's size, or 0.
+  Staging(const FrameSizes& sizes, int transform) : sizes_(sizes), denoiser_reach_(ceil_div(transform, sizes.hop)) {}
 
   // Enough for any segments that fit in this many rows. A memory limit is checked against this figure.
   static size_t bytes(const FrameSizes& s, int rows) {
-    const size_t floats = s.bands + s.noise_channels * s.noise_steps + s.hop, segments = ceil_div(rows, 1 + s.gap);
-    return rows * floats * sizeof(float) + segments * (sizeof(PlacedSegment) + sizeof(trtwave_outcome));
+    size_t frame_floats = s.hop, segment_floats = s.max_tail;
+    for (const InputSize& input : s.inputs) (input.rate ? frame_floats : segment_floats) += input.channels * input.length(1);
+    const size_t segments = std::min(ceil_div(rows, 1 + s.gap), s.max_segments);
+    return (rows * frame_floats + segments * segment_floats) * sizeof(float) +
+           segments * (table_bytes(s) + sizeof(trtwave_outcome));
   }
 
-  // Checks the segments and lays them end to end. Returns the rows that a workspace needs for them.
-  int place(const trtwave_segment* segments, int count) {
-    require(segments && count >= 1, "there must be at least one segment");
-    end_ = count * sizeof(PlacedSegment);
-    const auto take = [&](const trtwave_buffer& buffer, size_t floats) {
-      return std::exchange(end_, end_ + (on_host(buffer) ? floats * sizeof(float) : 0));
-    };
+  const FrameSizes& sizes() const { return sizes_; }
+  size_t segment_bytes() const { return sizes_.inputs.size() * sizeof(trtwave_buffer) + sizeof(trtwave_stretch); }
+
+  // Checks the segments, which must outlive the call, and lays them end to end. Returns the rows that they need.
+  int place(const void* segments, int count) {
+    end_ = count * table_bytes(sizes_);
     entries_.clear();
-    int rows = 0, next_row = 0;
-    for (const trtwave_segment* s = segments; s != segments + count; ++s) {
-      require(s->frames >= 1 && s->skip >= 0 && s->keep >= 0 && s->keep <= s->frames - s->skip,
+    int rows = 0, next_row = 0, wanted = 0;
+    for (int index = 0; index < count; ++index) {
+      const auto* inputs = reinterpret_cast<const trtwave_buffer*>(static_cast<const char*>(segments) + index * segment_bytes());
+      const trtwave_stretch& s = *reinterpret_cast<const trtwave_stretch*>(inputs + sizes_.inputs.size());
+      const int tail = sizes_.max_tail ? s.tail : 0, stop = s.skip + s.keep;
+      require(s.frames >= 1 && s.skip >= 0 && s.keep >= 0 && s.keep <= s.frames - s.skip,
               "a segment must have frames, and keep only those");
-      require(s->mel.data && (s->out.data || !s->keep), "a segment has a null buffer");
-      rows = sizes_.checked_rows(int64_t(next_row) + s->frames);
-      const size_t mel = take(s->mel, size_t(s->frames) * sizes_.bands);
-      const size_t z = take(s->z, size_t(s->frames) * sizes_.noise_channels * sizes_.noise_steps);
-      entries_.push_back({*s, next_row, mel, z, 0});
-      next_row += s->frames + sizes_.gap;
+      require(!tail || (0 < tail && tail <= sizes_.max_tail && s.keep && stop == s.frames && s.denoise == 0),
+              "a segment's tail must follow its last frame, within the overhang, and cannot be denoised");
+      require(s.out.data || !s.keep, "a segment has a null buffer");
+      rows = sizes_.checked_rows(int64_t(next_row) + s.frames);
+      const int reach = sizes_.needs_every_frame ? s.frames : s.denoise != 0 ? denoiser_reach_ : 0;
+      const PlacedSegment placed{static_cast<float*>(s.out.data), s.position, s.seed, next_row, s.frames, s.skip, s.keep, tail,
+                                 std::max(s.skip - reach, 0), std::min(stop + reach, s.frames), wanted, s.sigma, s.denoise};
+      entries_.push_back({placed, inputs, on_host(s.out), 0});
+      for (const InputSize& input : sizes_.inputs) {
+        require(inputs->data || input.is_noise, "a segment has a null buffer");
+        if (on_host(*inputs++)) end_ += input.channels * input.length(s.frames) * sizeof(float);
+      }
+      next_row += s.frames + sizes_.gap, wanted += placed.wanted_stop - placed.wanted_start;
     }
     outcomes_ = end_;
     audio_ = end_ += count * sizeof(trtwave_outcome);
-    for (Entry& entry : entries_) entry.out = take(entry.segment.out, size_t(entry.segment.keep) * sizes_.hop);
+    for (Entry& entry : entries_) entry.out = std::exchange(end_, end_ + host_bytes(entry));
     return rows;
   }
 
-  int used_rows() const { return entries_.back().first_row + entries_.back().segment.frames; }
+  const PlacedSegment& last_segment() const { return entries_.back().placed; }
+  bool denoises() const {
+    return std::any_of(entries_.begin(), entries_.end(), [](const Entry& entry) { return entry.placed.denoise != 0; });
+  }
 
   // Makes room for the placed segments, or with none placed, for any. It never takes more than bytes() of `room` rows.
   void reserve(int room) {
@@ -68,30 +84,32 @@ class Staging {
   }
 
   Segments send(cudaStream_t stream) {
+    const size_t count = entries_.size(), inputs_offset = count * sizeof(PlacedSegment);
+    size_t staged = count * table_bytes(sizes_);
     // Returns the buffer as the kernels will see it.
-    const auto stage = [&](const trtwave_buffer& buffer, size_t offset, int rows, int64_t width) {
-      if (!on_host(buffer)) return std::pair(static_cast<float*>(buffer.data), buffer.row_stride);
-      for (int row = 0; row < rows; ++row) {
-        std::copy_n(static_cast<const float*>(buffer.data) + row * buffer.row_stride, width,
-                    reinterpret_cast<float*>(host_.get() + offset) + row * width);
+    const auto stage = [&](const trtwave_buffer& buffer, int channels, int64_t length) -> PlacedInput {
+      const float* data = static_cast<const float*>(buffer.data);
+      if (!on_host(buffer)) return {data, buffer.row_stride};
+      const size_t offset = std::exchange(staged, staged + channels * length * sizeof(float));
+      for (int channel = 0; channel < channels; ++channel) {
+        std::copy_n(data + channel * buffer.row_stride, length, at<float>(host_.get(), offset) + channel * length);
       }
-      return std::pair(reinterpret_cast<float*>(device_.get() + offset), width);
+      return {at<float>(device_.get(), offset), length};
     };
-    auto* placed = reinterpret_cast<PlacedSegment*>(host_.get());
-    auto* outcome = reinterpret_cast<trtwave_outcome*>(host_.get() + outcomes_);
+    auto* placed = at<PlacedSegment>(host_.get(), 0);
+    auto* input = at<PlacedInput>(host_.get(), inputs_offset);
+    auto* outcome = at<trtwave_outcome>(host_.get(), outcomes_);
     for (const Entry& entry : entries_) {
-      const trtwave_segment& s = entry.segment;
-      const auto [mel, mel_stride] = stage(s.mel, entry.mel, sizes_.bands, s.frames);
-      const auto [z, z_stride] = stage(s.z, entry.z, sizes_.noise_channels, int64_t(s.frames) * sizes_.noise_steps);
-      float* out = static_cast<float*>(on_host(s.out) ? results() + entry.out : s.out.data);
-      *placed++ = {mel,      z,      out,    mel_stride, z_stride, s.position, s.seed, entry.first_row,
-                   s.frames, s.skip, s.keep, s.sigma,    s.denoise};
-      *outcome++ = {INFINITY, -INFINITY, 1};
+      const trtwave_buffer* buffer = entry.inputs;
+      for (const InputSize& size : sizes_.inputs) *input++ = stage(*buffer++, size.channels, size.length(entry.placed.frames));
+      *placed = entry.placed;
+      if (entry.out_on_host) placed->out = at<float>(results(), entry.out);
+      ++placed, *outcome++ = {INFINITY, -INFINITY, 1};
     }
     upload(device_.get(), host_.get(), audio_, stream);
-    return {reinterpret_cast<const PlacedSegment*>(device_.get()),
-            reinterpret_cast<trtwave_outcome*>(device_.get() + outcomes_),
-            reinterpret_cast<trtwave_outcome*>(results() + outcomes_), int(entries_.size())};
+    return {at<PlacedSegment>(device_.get(), 0), at<PlacedInput>(device_.get(), inputs_offset),
+            at<trtwave_outcome>(device_.get(), outcomes_), at<trtwave_outcome>(results(), outcomes_), int(count),
+            int(sizes_.inputs.size())};
   }
 
   void fetch(cudaStream_t stream) {
@@ -105,33 +123,40 @@ class Staging {
   void deliver(cudaStream_t stream, trtwave_outcome* outcomes) {
     // A fresh array has no pages yet. Touching them now moves the faults to where the host would only wait.
     for (const Entry& entry : entries_) {
-      if (!on_host(entry.segment.out)) continue;
-      char* out = static_cast<char*>(entry.segment.out.data);
-      for (size_t i = 0; i < out_bytes(entry.segment); i += kPageBytes) out[i] = 0;
+      char* out = reinterpret_cast<char*>(entry.placed.out);
+      for (size_t i = 0; i < host_bytes(entry); i += kPageBytes) out[i] = 0;
     }
     check(cudaStreamSynchronize(stream), "running the kernels");
     std::memcpy(outcomes, host_.get() + outcomes_, entries_.size() * sizeof(trtwave_outcome));
     for (const Entry& entry : entries_) {
-      if (on_host(entry.segment.out))
-        std::memcpy(entry.segment.out.data, host_.get() + entry.out, out_bytes(entry.segment));
+      if (entry.out_on_host) std::memcpy(entry.placed.out, host_.get() + entry.out, host_bytes(entry));
     }
   }
 
  private:
   static constexpr size_t kPageBytes = 4096, kShortResultBytes = 256 * 1024;
 
-  // Where a segment's host buffers lie among the bytes.
   struct Entry {
-    trtwave_segment segment;
-    int first_row;
-    size_t mel, z, out;
+    PlacedSegment placed;  // with the caller's own buffer for the audio
+    const trtwave_buffer* inputs;
+    bool out_on_host;
+    size_t out;  // where that audio then lies among the bytes
   };
 
+  template <class T>
+  static T* at(char* bytes, size_t offset) {
+    return reinterpret_cast<T*>(bytes + offset);
+  }
+
+  static size_t table_bytes(const FrameSizes& s) { return sizeof(PlacedSegment) + s.inputs.size() * sizeof(PlacedInput); }
   char* results() const { return end_ - outcomes_ <= kShortResultBytes ? host_.get() : device_.get(); }
   static bool on_host(const trtwave_buffer& buffer) { return buffer.data && buffer.on_host; }
-  size_t out_bytes(const trtwave_segment& segment) const { return size_t(segment.keep) * sizes_.hop * sizeof(float); }
+  size_t host_bytes(const Entry& entry) const {
+    return entry.out_on_host ? (size_t(entry.placed.keep) * sizes_.hop + entry.placed.tail) * sizeof(float) : 0;
+  }
 
   FrameSizes sizes_;
+  int denoiser_reach_;  // in frames
   std::vector<Entry> entries_;
   size_t outcomes_ = 0, audio_ = 0, end_ = 0, capacity_ = 0;
   PinnedArray<char> host_;

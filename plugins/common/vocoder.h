@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -57,10 +59,18 @@ struct Call {
   int tactic;
   int rows, used_rows;  // of the workspace, and of the segments with the gaps between them
   Segments segments;
+  PlacedSegment last_segment;
   bool denoises;  // some segment asks for it
   char* scratch;  // of scratch_bytes(rows) or more, with any content
   cudaStream_t stream;
   Stopwatch& stopwatch;
+};
+
+// A workspace, which several vocoders may share. Each holds the mutex while it uses or moves the memory.
+struct Arena {
+  std::mutex mutex;
+  DeviceArray<char> memory;
+  size_t bytes = 0;
 };
 
 }  // namespace trtwave
@@ -74,23 +84,65 @@ struct trtwave_vocoder {
   virtual int default_tactic(int64_t frames) const = 0;
   int device() const { return device_; }
 
-  void run(int tactic, const trtwave_segment* segments, int count, cudaStream_t stream, trtwave_outcome* outcomes,
+  void run(int tactic, const void* segments, int count, cudaStream_t stream, trtwave_outcome* outcomes,
            trtwave_timing* timing) {
     using namespace trtwave;
     if (const std::string reason = unsupported(tactic); !reason.empty()) {
       throw Failure(TRTWAVE_INVALID_ARGUMENT, "tactic " + std::to_string(tactic) + " " + reason);
     }
+    require(segments && count >= 1, "there must be at least one segment");
+    for (int done = 0, part = 0; done < count; done += part) {
+      part = std::min(count - done, staging_.sizes().max_segments);
+      launch(tactic, static_cast<const char*>(segments) + done * staging_.segment_bytes(), part,
+             stream ? stream : stream_.get(), outcomes + done, timing);
+    }
+  }
+
+ protected:
+  trtwave_vocoder(const trtwave::FrameSizes& sizes, const trtwave_denoiser* denoiser,
+                  std::shared_ptr<trtwave::Arena> arena = std::make_shared<trtwave::Arena>())
+      : device_(trtwave::current_device()),
+        stream_(trtwave::new_stream()),
+        denoiser_(denoiser, stream_.get()),
+        staging_(sizes, trtwave::Denoiser::size_of(denoiser)),
+        arena_(std::move(arena)) {}
+
+  // Makes room for this many rows, and holds the workspace until the result is dropped. A model's constructor ends by
+  // calling it.
+  std::unique_lock<std::mutex> reserve(int rows) {
+    std::unique_lock lock(arena_->mutex);
+    // Growing in steps spares a run of ever longer inputs an allocation each. After a failure, the least will do.
+    const int room = !room_ || !arena_->bytes ? rows : rows > room_ ? trtwave::round_up(rows, TRTWAVE_GROWTH_ROWS) : room_;
+    if (room != room_ || room_bytes_ > arena_->bytes) {
+      if (const size_t bytes = scratch_bytes(room); bytes > arena_->bytes) {
+        forget_scratch(), arena_->memory.reset(), arena_->bytes = 0;
+        arena_->memory = trtwave::device_array<char>(bytes);
+        arena_->bytes = bytes;
+      }
+      room_ = room, room_bytes_ = scratch_bytes(room);
+    }
+    staging_.reserve(room_);
+    return lock;
+  }
+
+  cudaStream_t own_stream() const { return stream_.get(); }
+  trtwave::Denoiser denoiser() const { return denoiser_.view(); }
+
+ private:
+  void launch(int tactic, const void* segments, int count, cudaStream_t stream, trtwave_outcome* outcomes,
+              trtwave_timing* timing) {
+    using namespace trtwave;
     const int rows = staging_.place(segments, count);
-    const bool denoises = std::any_of(segments, segments + count, [](const auto& s) { return s.denoise != 0; });
+    const bool denoises = staging_.denoises();
     require(!denoises || denoiser().size, "a segment asks for a denoiser that the vocoder was not given");
-    reserve(rows);
-    if (!stream) stream = stream_.get();
+    const auto lock = reserve(rows);
     // However a call ends, nothing of it may still be running when the next one reuses the buffers.
     Owned<cudaStream_t, cudaStreamSynchronize> drain(stream);
 
     Stopwatch stopwatch(timing, stream);
-    const Call call{tactic, rows,     staging_.used_rows(), staging_.send(stream), denoises, scratch_.get(),
-                    stream, stopwatch};
+    const PlacedSegment& last = staging_.last_segment();
+    const Call call{tactic, rows, last.first_row + last.frames, staging_.send(stream), last, denoises,
+                    arena_->memory.get(), stream, stopwatch};
     stopwatch.time_kernels([&] { enqueue(call); });
     staging_.fetch(stream);
     while_waiting(call);
@@ -99,31 +151,8 @@ struct trtwave_vocoder {
     stopwatch.report();
   }
 
- protected:
-  trtwave_vocoder(const trtwave::FrameSizes& sizes, const trtwave_denoiser* denoiser)
-      : device_(trtwave::current_device()),
-        stream_(trtwave::new_stream()),
-        denoiser_(denoiser, stream_.get()),
-        staging_(sizes) {}
-
-  // Makes room for this many rows. A model's constructor ends by calling it.
-  void reserve(int rows) {
-    if (rows > room_) {
-      // Growing in steps spares a run of ever longer inputs an allocation each.
-      const int room = room_ ? trtwave::round_up(rows, TRTWAVE_GROWTH_ROWS) : rows;
-      forget_scratch(), scratch_.reset(), room_ = 0;
-      scratch_ = trtwave::device_array<char>(scratch_bytes(room));
-      room_ = room;
-    }
-    staging_.reserve(room_);
-  }
-
-  cudaStream_t own_stream() const { return stream_.get(); }
-  trtwave::Denoiser denoiser() const { return denoiser_.view(); }
-
- private:
   virtual size_t scratch_bytes(int rows) const = 0;
-  // Launches every kernel, from the segments' mel to their audio.
+  // Launches every kernel, from the segments' inputs to their audio.
   virtual void enqueue(const trtwave::Call& call) = 0;
   // Host work that costs nothing, since the GPU is busy with the call.
   virtual void while_waiting(const trtwave::Call&) {}
@@ -134,6 +163,7 @@ struct trtwave_vocoder {
   trtwave::Stream stream_;
   trtwave::DenoiserWeights denoiser_;
   trtwave::Staging staging_;
-  trtwave::DeviceArray<char> scratch_;
-  int room_ = 0;  // the rows that scratch_ has room for
+  std::shared_ptr<trtwave::Arena> arena_;
+  int room_ = 0;           // the rows that this vocoder has asked the workspace for
+  size_t room_bytes_ = 0;  // and their size
 };

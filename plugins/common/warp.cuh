@@ -69,6 +69,10 @@ __device__ __forceinline__ void store_if(bool wanted, uint4* global, uint4 value
                : "memory");
 }
 
+__device__ __forceinline__ void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

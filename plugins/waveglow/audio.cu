@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "common/audio.cuh"
+#include "common/noise.cuh"
 #include "waveglow/inputs.cuh"
-#include "waveglow/noise.cuh"
 
 namespace trtwave {
 namespace {
@@ -21,6 +21,17 @@ struct Samples {
   }
 };
 
+// One warp widens the outcome's range by one frame.
+__device__ void note_range(trtwave_outcome& outcome, const float* frame, int bands, int64_t band_stride) {
+  float low = INFINITY, high = -INFINITY;
+  for (int band = lane(); band < bands; band += 32) {
+    const float value = frame[band * band_stride];
+    low = fminf(low, value);
+    high = isnan(value) ? INFINITY : fmaxf(high, value);
+  }
+  widen_range(outcome, low, high);
+}
+
 // A block for each row.
 __global__ void read_segments(const __grid_constant__ Layers layers, Segments segments,
                               const __grid_constant__ NoiseOrder order, Flows flows) {
@@ -28,12 +39,13 @@ __global__ void read_segments(const __grid_constant__ Layers layers, Segments se
   condition.load(flows.couplings[0], threadIdx.x % kSlots);
   const int row = blockIdx.x, index = segments.before(row);
   const PlacedSegment segment = segments.table[index];
+  const PlacedInput mel = segments.input(index, 0), z = segments.input(index, 1);
   const int t = row - segment.first_row;
   const bool inside = t < segment.frames;
   if (threadIdx.x == 0) layers.owner[row] = inside ? index : -1;
-  fill_window(layers, row, inside ? segment.mel + t : nullptr, segment.mel_stride, t);
+  fill_window(layers, row, inside ? mel.data + t : nullptr, mel.stride, t);
   if (inside && threadIdx.x < 32)
-    note_range(segments.outcomes[index], segment.mel + t, layers.bands, segment.mel_stride);
+    note_range(segments.outcomes[index], mel.data + t, layers.bands, mel.stride);
 
   for (int i = threadIdx.x; i < round_up(layers.phases * kSlots, 32); i += blockDim.x) {  // A whole warp must select.
     const Slot slot{i / kSlots, row, i % kSlots};
@@ -41,7 +53,7 @@ __global__ void read_segments(const __grid_constant__ Layers layers, Segments se
     float value = 0;
     if (inside && slot.phase < layers.phases && slot.index < layers.group) {
       const uint64_t sample = ((segment.position + t) * layers.phases + slot.phase) * layers.group + z_row;
-      value = segment.z ? segment.z[z_row * segment.z_stride + t * layers.phases + slot.phase]
+      value = z.data ? z.data[z_row * z.stride + t * layers.phases + slot.phase]
                         : segment.sigma * gaussian(segment.seed, sample);
     }
     const float kept = condition.select(value);

@@ -18,6 +18,7 @@ from trtwave.checkpoints.containers import Contents, read_contents
 from trtwave.checkpoints.in_memory import contents_of
 from trtwave.errors import InputError
 from trtwave.models.decoder.loader import DECODER
+from trtwave.models.decoder.library import DecoderLibrary
 from trtwave.models.decoder.spec import DecoderSpec
 from trtwave.models.hifigan.architecture import HIFIGAN
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary
@@ -28,12 +29,6 @@ from trtwave.models.waveglow.architecture import WAVEGLOW
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
 from trtwave.models.waveglow.spec import WaveGlowSpec
 from trtwave.torchfile.source import about
-
-
-class _NoKernels(Library[Any]):
-    @classmethod
-    def unsupported(cls, spec: Spec) -> str:
-        return "there are no kernels for a decoder"
 
 
 class Format(NamedTuple):
@@ -52,7 +47,7 @@ FORMATS = {
     each.spec.FORMAT: each
     for each in (
         Format("WaveGlow", WaveGlowSpec, WaveGlowLibrary),
-        Format("decoder", DecoderSpec, _NoKernels),
+        Format("decoder", DecoderSpec, DecoderLibrary),
         Format("HiFi-GAN", HifiGanSpec, HifiGanLibrary),  # Release 0.1 wrote it. A HiFi-GAN is now built as a decoder.
     )
 }

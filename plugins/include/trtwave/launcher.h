@@ -80,8 +80,7 @@ typedef struct {
 TRTWAVE_API const trtwave_tactic* trtwave_tactics(int32_t* count);
 
 /* The most frames in all, gaps included, for which a tactic has a kernel of its own, or 0 if it has no maximum. On
- * longer input it runs the default tactic. Libraries built by release 0.1 lack this function, and their tactics have no
- * maximum.
+ * longer input it runs the default tactic.
  */
 TRTWAVE_API int32_t trtwave_tactic_max_frames(int32_t tactic);
 
@@ -150,6 +149,16 @@ typedef struct {
   int32_t frames, skip, keep;
   float sigma, denoise;
 } trtwave_segment;
+
+/* The segment of a decoder (decoder.h) is one trtwave_buffer for each of its inputs, and then this. */
+typedef struct {
+  trtwave_buffer out;
+  uint64_t seed;
+  int64_t position;
+  int32_t frames, skip, keep;
+  float sigma, denoise;
+  int32_t tail; /* samples that `out` has after the last frame, if the model gives more than its frames hold */
+} trtwave_stretch;
 
 typedef struct {
   float mel_low, mel_high; /* a NaN counts as infinitely high */

@@ -19,8 +19,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 
 // Each line of the input is a call: the workspace's room, and then the number of segments and the frames of each.
 int main() {
-  const trtwave::FrameSizes sizes{5, 16, 8, 2, 1, 32, 1 << 20};
-  trtwave::Staging staging(sizes);
+  const trtwave::FrameSizes sizes{{{5, 1, false}, {8, 2, true}}, 16, 1, 32, 1 << 20};
+  trtwave::Staging staging(sizes, 0);
   for (int room, count, frames; scanf("%d %d %d", &room, &count, &frames) == 3;) {
     std::vector<float> values(frames * sizes.hop);
     const trtwave_buffer buffer{values.data(), frames, 1};

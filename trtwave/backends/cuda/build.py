@@ -46,7 +46,7 @@ def build(job: Job, artifacts: Artifacts, folder: Path, progress: Progress) -> T
         weights = kind.pack(job.model)
         (folder / WEIGHTS).write_bytes(safetensors.numpy.save(dict(weights)))
 
-    library, native = kind(binary.path, job.model.spec), binary.native(ABI_VERSION)
+    library, native = kind(binary.path, job.model.spec, None, weights), binary.native(ABI_VERSION)
     footprint = _footprint(library, job)
     footprint.require_room(job.gpu)
     if "tactics" in job.options:

@@ -1,6 +1,5 @@
 """The `cuda` back end's executor: fits the engine to the GPU's memory, and picks a tactic for each call."""
 
-import re
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import safetensors.numpy
 
-from trtwave.audio.denoiser import Denoiser
 from trtwave.backends.executor import Executor
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Engine
@@ -102,20 +100,16 @@ def unavailable(backend: str, gpu: Gpu) -> str | None:
 
 
 def unsupported(engine: Engine, gpu: Gpu) -> str | None:
-    native, arch = engine.traits.native, engine.arch or 0
-    if native is None:
-        return "its record is incomplete"
-    compiler = re.fullmatch(r"nvcc (\d+)\.(\d+)", engine.traits.library)
-    if compiler and (gpu.arch // 10 != arch // 10 or gpu.arch < arch):
-        # This GPU runs the PTX and not the machine code, which takes a driver as new as the compiler.
-        native = msgspec.structs.replace(native, driver=1000 * int(compiler[1]) + 10 * int(compiler[2]))
-    return native.unsupported(gpu, ABI_VERSION)
+    native = engine.traits.native
+    return native.unsupported(gpu, ABI_VERSION) if native else "its record is incomplete"
 
 
 def open_library(bundle: Bundle, engine: Engine) -> Library[Spec]:
     spec = spec_of(bundle)
     kind = format_for(spec).library
-    return kind(bundle.path(engine, LIBRARY), spec, Denoiser(bundle.bias, bundle.manifest.mel))
+    with safetensors.safe_open(bundle.path(engine, WEIGHTS), "numpy") as packed:
+        description = {name: packed.get_tensor(name) for name in kind.DESCRIPTION}
+    return kind(bundle.path(engine, LIBRARY), spec, bundle.denoiser, description)
 
 
 def open_executor(bundle: Bundle, engine: Engine, gpu: Gpu | None, memory_limit: int | None) -> CudaExecutor:

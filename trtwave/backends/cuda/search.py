@@ -67,7 +67,7 @@ def time_layers(
     library: Library[Spec], weights: Packed, golden: Case, shape: Shape, variant: str, choice: Candidate, gpu: Gpu
 ) -> list[Layer]:
     """Each layer's time with a chosen tactic. It is empty if the GPU has no room."""
-    case = speech_case(library.spec, golden.mel[0], shape)
+    case = speech_case(library.spec, golden.utterances()[0], shape)
     try:
         with closing(Kernels(library, weights, gpu.index, variant=variant, rows=1)) as kernels:
             runs = [kernels.time_layers(segments_of(case, case.audio), int(choice.tactic)) for _ in range(_LAYER_RUNS)]
@@ -109,7 +109,7 @@ class _Checker:
         self._threshold = min(_GOOD_DB, self._score(golden, FALLBACK_TACTIC, -math.inf).snr_db - _SLACK_DB)
 
     def trials(self, shape: Shape) -> list[Trial]:
-        kernels, case = self._kernels, speech_case(self._kernels.library.spec, self._golden.mel[0], shape)
+        kernels, case = self._kernels, speech_case(self._kernels.library.spec, self._golden.utterances()[0], shape)
         kernels.run(segments_of(case, case.audio), FALLBACK_TACTIC)
         timed = segments_of(case, np.empty_like(case.audio))
         trials = []

@@ -62,9 +62,13 @@ class Library(ABC, Generic[S]):
     """The ways to hold the weights: the fastest, and then one that may need less memory. Tactic records name them."""
     HAS_PLUGIN: ClassVar[bool] = False
     """Whether the TensorRT plugin runs these kernels."""
+    DESCRIPTION: ClassVar[tuple[str, ...]] = ()
+    """The packed arrays that say what the kernels do, which opening the library needs."""
 
-    def __init__(self, path: Path, spec: S, denoiser: Denoiser | None = None) -> None:
+    def __init__(self, path: Path, spec: S, denoiser: Denoiser | None = None, packed: Packed | None = None) -> None:
         self.functions, self.spec = launcher.open_launcher(path, self.SIGNATURES), spec
+        self.slots = tuple(each.name for each in spec.inputs)
+        """The input that each of a segment's buffers holds."""
         self.denoiser = None
         if denoiser and denoiser.settings.n_fft in _TRANSFORMS:
             self._borrowed = window(denoiser.settings), np.ascontiguousarray(denoiser.bias, np.float32)
@@ -75,19 +79,19 @@ class Library(ABC, Generic[S]):
         return sources_in(cls.FOLDER)
 
     @classmethod
-    @abstractmethod
     def unsupported(cls, spec: S) -> str | None:
-        """Why the kernels cannot serve a model of these sizes, or None."""
+        """Why the kernels cannot be built for a model of these sizes, or None."""
+        return "this release runs the engines that are stored for such a model, and builds none"
 
     @classmethod
-    @abstractmethod
     def pack(cls, model: Model[S]) -> Packed:
-        """The weights that `create` takes."""
+        """The weights that `create` takes, unless the model is unsupported."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
     def gap(self) -> int:
-        """The frames between segments, which no convolution reaches across."""
+        """The frames that the engine leaves between segments."""
 
     @property
     @abstractmethod
@@ -124,10 +128,15 @@ class Library(ABC, Generic[S]):
         """A typical layer's work as cuDNN and cuBLAS would do it, if the model offers that. It imports torch."""
         return None
 
+    def outline(self) -> dict[str, list[str]]:
+        """What the engine will run, as far as is known without a GPU: named lists of lines, for `tactics diff`."""
+        return {"tactics": [each.name for each in self.tactics()]}
+
     def tactics(self) -> list[Tactic]:
         count = ctypes.c_int32()
         listed = self.functions.trtwave_tactics(byref(count))[: count.value]
-        max_frames = getattr(self.functions, "trtwave_tactic_max_frames", lambda _: 0)  # Not every library has it.
+        # Some stored engines lack this function, and their tactics have no maximum.
+        max_frames = getattr(self.functions, "trtwave_tactic_max_frames", lambda _: 0)
         return [
             Tactic(
                 each.id,
@@ -161,6 +170,7 @@ class Kernels:
         self.library, self.variant, self._functions = library, variant, library.functions
         self._handle = library.create(weights, device, variant, rows)
         self._run = self._functions.trtwave_vocoder_run
+        self.record = launcher.segment_record(len(library.slots))
 
     def unsupported(self, tactic: int) -> str | None:
         """Why a tactic cannot run this model on this GPU, or None."""
@@ -204,18 +214,20 @@ class Kernels:
                 f"The cuda engine denoises only with an FFT size that is a power of two, up to {_TRANSFORMS[-1]}. "
                 "Turn the denoiser off, or load another back end."
             )
-        mel, out = segment.inputs[self.library.spec.lead.name], segment.out
-        return launcher.SEGMENT.pack(
-            *_buffer(mel),
-            *_buffer(segment.inputs.get("z")),
+        inputs, out = segment.inputs, segment.out
+        fields = [field for name in self.library.slots for field in _buffer(inputs.get(name))]
+        keep = min(out.shape[0] // self.library.spec.hop, segment.frames - segment.skip)
+        return self.record.pack(
+            *fields,
             *_buffer(out),
             segment.seed,
             segment.position,
             segment.frames,
             segment.skip,
-            out.shape[0] // self.library.spec.hop,
+            keep,
             segment.sigma,
             segment.denoise,
+            out.shape[0] - keep * self.library.spec.hop,
         )
 
 

@@ -1,6 +1,7 @@
 """The part of `plugins/include/trtwave/launcher.h` that every model's library exports, declared for ctypes."""
 
 import ctypes
+import hashlib
 import struct
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -38,8 +39,14 @@ class Timing(ctypes.Structure):
     _fields_ = (("kernels_ms", c_float), ("layers_ms", POINTER(c_float)))
 
 
-SEGMENT = struct.Struct("=" + 3 * "Qqi4x" + "Qqiiiff4x")
-"""`trtwave_segment`, which every call fills in. Packing it takes a fraction of the time of a ctypes structure."""
+def segment_record(inputs: int) -> struct.Struct:
+    """A `trtwave_buffer` for each input, and a `trtwave_stretch`. With two inputs, that is a `trtwave_segment`.
+
+    Every call fills these in, and packing one takes a fraction of the time of a ctypes structure.
+    """
+    return struct.Struct("=" + (inputs + 1) * "Qqi4x" + "Qqiiiffi")
+
+
 OUTCOME = struct.Struct("=ff?3x")
 """`trtwave_outcome`. Its last field is 0 or 1, so the low byte is enough."""
 
@@ -64,10 +71,15 @@ class OutOfMemoryError(EngineError):
     """The GPU has no room for the weights or the workspace."""
 
 
+_OPEN: dict[bytes, ctypes.CDLL] = {}
+"""By content, so that bundles with the same kernels share one copy of them on the GPU, and one workspace."""
+
+
 def open_launcher(path: Path, own: Signatures) -> ctypes.CDLL:
     """Loads a library that holds the launcher, and a model's `own` functions. It needs no GPU until a function does."""
     try:
-        library = ctypes.CDLL(str(path))
+        content = hashlib.sha256(path.read_bytes()).digest()
+        library = _OPEN.get(content) or _OPEN.setdefault(content, ctypes.CDLL(str(path)))
     except OSError as error:
         raise EngineError(f"the kernels could not be loaded: {error}") from None
     if (found := library.trtwave_abi_version()) != ABI_VERSION:

@@ -1,4 +1,4 @@
-"""`plugins/hifigan/hifigan.h`, declared for ctypes."""
+"""The functions of a stored HiFi-GAN engine, declared for ctypes."""
 
 import ctypes
 from ctypes import POINTER, c_int32, c_size_t, c_void_p
@@ -45,7 +45,6 @@ class Weights(ctypes.Structure):
 
 
 SIGNATURES: Signatures = {
-    "hifigan_check_weights": (STATUS, [POINTER(Shape), POINTER(Weights)]),
     "hifigan_create": (
         STATUS,
         [c_int32, POINTER(Shape), POINTER(Weights), POINTER(Denoiser), c_int32, POINTER(c_void_p)],

@@ -1,39 +1,23 @@
-"""HiFi-GAN's compiled kernels."""
+"""The engine that a stored bundle of the format `trtwave-hifigan` holds. A HiFi-GAN is now built as a decoder."""
 
 import ctypes
 from functools import cached_property
-from typing import cast
+from pathlib import Path
 
-from trtwave.models.hifigan.cuda import launcher, packing
-from trtwave.models.hifigan.model import HifiGan
+from trtwave.audio.denoiser import Denoiser
+from trtwave.models.hifigan.cuda import launcher
 from trtwave.models.hifigan.spec import HifiGanSpec
-from trtwave.models.interface import Model
-from trtwave.models.native.kernels import Library, Packed, outside_limits
+from trtwave.models.native.kernels import Library, Packed
 from trtwave.models.native.launcher import check
 
 
 class HifiGanLibrary(Library[HifiGanSpec]):
-    FOLDER = "hifigan"
     SIGNATURES = launcher.SIGNATURES
     VARIANTS = ("generator",)
 
-    @classmethod
-    def unsupported(cls, spec: HifiGanSpec) -> str | None:
-        return outside_limits(
-            cls.FOLDER,
-            kBands=spec.bands,
-            kChannels=spec.channels,
-            kHop=spec.hop,
-            kStages=len(spec.stages),
-            kBlocks=len(spec.blocks),
-            kOuterTaps=spec.outer_kernel,
-            kUpsamplerTaps=max(stage.kernel for stage in spec.stages),
-            kReach=max(block.kernel // 2 * max(block.dilations) for block in spec.blocks),
-        )
-
-    @classmethod
-    def pack(cls, model: Model[HifiGanSpec]) -> Packed:
-        return packing.pack_model(cast(HifiGan, model))
+    def __init__(self, path: Path, spec: HifiGanSpec, denoiser: Denoiser | None, packed: Packed) -> None:
+        super().__init__(path, spec, denoiser)
+        self.slots = (*self.slots, "z")  # It takes a `trtwave_segment`, and reads no noise from it.
 
     @cached_property
     def gap(self) -> int:

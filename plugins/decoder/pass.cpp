@@ -1,0 +1,161 @@
+#include "decoder/pass.h"
+
+#include <algorithm>
+
+namespace trtwave::decoder {
+
+Workspace::Workspace(const Table& table, int64_t frame_cells, int transform, int rows, Carver& carver)
+    : frames(round_up(rows + table.gap, kMatrixCells)),
+      segments(std::min(ceil_div(rows, 1 + table.gap), table.max_segments)),
+      signals(carver.take<Cell>(frames * frame_cells)),
+      vectors(carver.take<Cell>(size_t(segments) * table.vector_planes.back())),
+      audio(carver.take<float>(size_t(frames) * table.hop)),
+      denoiser_frames(carver.take<float>(Denoiser{transform}.frame_floats(rows))) {}
+
+size_t Workspace::bytes(const Table& table, int64_t frame_cells, int transform, int rows) {
+  Carver measure;
+  Workspace(table, frame_cells, transform, rows, measure);
+  return measure.used();
+}
+
+void Pass::enqueue(const Launch& launch) {
+  const Run& run = launch.front();
+  const trtwave_step& step = table_.steps[run.first];
+  if (run.kernel) return enqueue(launch, *run.kernel);
+  switch (step.kind) {
+    case TRTWAVE_READ: return enqueue(launch, kReadingKernel);
+    case TRTWAVE_EMBED: return enqueue(launch, kEmbeddingKernel);
+    case TRTWAVE_DENSE: return enqueue(launch, plan_.tactic->kernel_for(step.columns));
+    case TRTWAVE_DEPTHWISE: return enqueue(launch, kDepthwiseKernel);
+    case TRTWAVE_POINTWISE: return enqueue(launch, kPointwiseKernel);
+    case TRTWAVE_ANTIALIAS: return enqueue(launch, kAntiAliasKernel);
+    case TRTWAVE_NORMALISE: return enqueue(launch, kNormalisationKernel);
+    case TRTWAVE_AUDIO: return enqueue(launch, kAudioKernel);
+  }
+  require(false, "a step is of an unknown kind");
+}
+
+template <class Kind>
+void Pass::enqueue(const Launch& launch, const Kernel<Kind>& kernel) {
+  Jobs<Kind> jobs{call_.segments, {}};
+  Grid grid{dim3(1, launch.size()), kernel.threads, 0, 0, follows_kernel_ && plan_.tactic->overlaps()};
+  for (size_t i = 0; i < launch.size(); ++i) {
+    Kind& job = jobs.each[i];
+    grid.shared_bytes = std::max<unsigned>(grid.shared_bytes, bind(job, launch[i], kernel));
+    const Tiling& tiling = job.tiling;
+    const Rows last = tiling.rows_of(call_.last_segment);
+    const int64_t tiles = tiling.rows_before(call_.last_segment, call_.segments.count - 1) / tiling.height +
+                          ceil_div(std::max(last.stop - last.start, 0), tiling.height);
+    grid.blocks.x = std::max<unsigned>(grid.blocks.x, tiles * job.across);
+  }
+  queue_.launch(kernel.function, grid, jobs);
+  follows_kernel_ = true;
+}
+
+Signal Pass::result_of(int index) const {
+  const trtwave_step& step = table_.steps[index];
+  const int rate = step.result.rate;
+  Cell* cells = rate ? workspace_.signals + plan_.offsets[index] * workspace_.frames
+                     : workspace_.vectors + int64_t(table_.vector_planes[index]) * workspace_.segments;
+  return {cells, rate ? rate * workspace_.frames : workspace_.segments, rate, 1, false, Leak::of(step.slope)};
+}
+
+Signal Pass::signal_of(const trtwave_term& term) const {
+  if (term.step == TRTWAVE_NONE) return {};
+  Signal signal = result_of(term.step);
+  signal.cells += int64_t(term.first_plane) * signal.pitch;
+  signal.repeat = term.repeat, signal.broadcast = term.broadcast, signal.leak = Leak::of(1 / term.slope);
+  return signal;
+}
+
+Activation Pass::activation_of(const trtwave_mix& mix) const {
+  const int16_t function = mix.function;
+  if (mix.normalisation != TRTWAVE_NONE) {
+    const Signal table = result_of(mix.normalisation);
+    return {reinterpret_cast<const float4*>(table.cells), table.pitch, true, function};
+  }
+  if (mix.coefficients == TRTWAVE_NONE) return {};
+  return {reinterpret_cast<const float4*>(weights_.constants + mix.coefficients), 1, false, function};
+}
+
+Mix Pass::mix_of(const trtwave_mix& mix) const {
+  Mix bound{{}, activation_of(mix), mix.term_count, mix.size.planes, mix.size.rate, mix.size.extra, mix.lead, mix.padding};
+  for (int i = 0; i < mix.term_count; ++i) bound.terms[i] = signal_of(mix.terms[i]);
+  return bound;
+}
+
+Job Pass::job_of(int index, int height, int across) const {
+  const trtwave_step& step = table_.steps[index];
+  return {{step.rate, step.extra, step.before, step.after, height, false}, across, step.result.planes, result_of(index)};
+}
+
+size_t Pass::bind(Reading& job, const Run& run, const Kernel<Reading>& kernel) const {
+  const trtwave_step& step = table_.steps[run.first];
+  job = {job_of(run.first, kernel), step.input, table_.inputs.at(step.input), bool(step.split), step.input == table_.lead,
+         constants_of<float2>(step), weights_.matrices + step.matrices};
+  job.tiling.untrimmed = job.shape.noise == TRTWAVE_NONE;  // A wrong value is reported wherever it is.
+  return 0;
+}
+
+size_t Pass::bind(Convolution& job, const Run& run, const Kernel<Convolution>& kernel) const {
+  const trtwave_step& step = table_.steps[run.first];
+  const bool depthwise = step.kind == TRTWAVE_DEPTHWISE;
+  job = {depthwise ? job_of(run.first, kernel) : job_of(run.first, kernel.rows, step.columns / kernel.columns),
+         mix_of(step.mix), signal_of(step.residual), weights_.matrices + step.matrices, constants_of<float>(step),
+         step.taps, step.dilation, step.columns, step.stride, step.crop, step.result.extra, 1, 1};
+  const size_t group_bytes = job.mix.count * (kernel.rows + job.span()) * kGroupPlanes * sizeof(Cell);
+  if (depthwise) return group_bytes;
+
+  // The whole input in one window if it fits in this thread block's share of the multiprocessor, or else two windows.
+  constexpr int kReservedBytes = 1 << 10;  // by the driver, for each thread block
+  const int share = plan_.shared_bytes / kernel.resident_blocks - kReservedBytes - kernel.shared_bytes;
+  const int groups = ceil_div(job.mix.planes, kGroupPlanes), room = std::max<int>(share / int(group_bytes), 1);
+  job.windows = groups > room && room >= 2 ? 2 : 1;
+  job.window_groups = ceil_div(groups, ceil_div(groups, room / job.windows));
+  return kernel.shared_bytes + job.windows * job.window_groups * group_bytes;
+}
+
+size_t Pass::bind(Chain& job, const Run& run, const Kernel<Chain>&) const {
+  job = run.chain;
+  static_cast<Job&>(job) = job_of(run.last(), run.chain.tiling.height, 1);
+  job.input = signal_of(table_.steps[run.first].mix.terms[0]);
+  for (int i = run.length - 1; i >= 0; --i) {
+    const trtwave_step& step = table_.steps[run.first + i];
+    Link& link = job.links[i];
+    link.activation = activation_of(step.mix), link.bias = constants_of<float>(step);
+    link.input = Leak::of(1 / step.mix.terms[0].slope), link.residual = Leak::of(1 / step.residual.slope);
+    link.result = Leak::of(step.slope);
+    if (!link.depthwise) job.weights = weights_.matrices + step.matrices;
+  }
+  return run.shared_bytes;
+}
+
+size_t Pass::bind(Pointwise& job, const Run& run, const Kernel<Pointwise>& kernel) const {
+  const trtwave_step& step = table_.steps[run.first];
+  job = {job_of(run.first, kernel), mix_of(step.mix), mix_of(step.factor), signal_of(step.residual), step.stride};
+  return 0;
+}
+
+size_t Pass::bind(AntiAlias& job, const Run& run, const Kernel<AntiAlias>& kernel) const {
+  const trtwave_step& step = table_.steps[run.first];
+  job = {job_of(run.first, kernel), mix_of(step.mix), constants_of<float2>(step) + kFilterTaps, {}, {}};
+  const float* filters = &weights_.filters[2 * kFilterTaps * run.first];
+  std::copy_n(filters, kFilterTaps, job.up), std::copy_n(filters + kFilterTaps, kFilterTaps, job.down);
+  return 0;
+}
+
+size_t Pass::bind(Normalisation& job, const Run& run, const Kernel<Normalisation>& kernel) const {
+  const trtwave_step& step = table_.steps[run.first];
+  job = {job_of(run.first, kernel.rows, step.mix.size.planes), mix_of(step.mix), mix_of(step.factor),
+         signal_of(step.residual), constants_of<float4>(step)};
+  return 0;
+}
+
+size_t Pass::bind(Audio& job, const Run& run, const Kernel<Audio>& kernel) const {
+  const trtwave_step& step = table_.steps[run.first];
+  job = {job_of(run.first, kernel.rows - (step.taps - 1) * step.dilation, 1), mix_of(step.mix), constants_of<float4>(step),
+         workspace_.audio, step.taps, step.dilation, step.function, step.result.extra};
+  return 0;
+}
+
+}  // namespace trtwave::decoder

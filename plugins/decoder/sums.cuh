@@ -1,0 +1,130 @@
+// A thread's share of a tile's fp32 sums, in the layout that mma.sync and wgmma share, and what is done with them
+// before and after a product.
+//
+// A warp holds `Fragments` fragments of 16 rows by `Columns` columns, `Spacing` rows apart. Lane 4 r + q holds rows r
+// and r + 8 of each, and of each cell, word q. So a warp's access to one word a lane covers 8 whole adjacent cells.
+#pragma once
+
+#include "decoder/window.cuh"
+
+namespace trtwave::decoder {
+
+// Where the weights of a tile lie: step after step, `pitch` cells apart.
+struct WeightStream {
+  const Cell* first;
+  int pitch, steps;
+
+  __device__ __forceinline__ WeightStream(const Cell* weights, int columns, int first_column, int steps)
+      : first(weights + kGroupPlanes * first_column), pitch(kGroupPlanes * columns), steps(steps) {}
+};
+
+template <int Fragments, int Spacing, int Columns>
+struct Sums {
+  static constexpr int kRows = 2 * Fragments, kPlanes = Columns / kCellChannels;
+  static constexpr int kCellWords = sizeof(Cell) / sizeof(uint32_t);
+
+  float values[Fragments][Columns / 2];
+  int first_row, first_plane;  // of this thread, within the tile
+
+  // `bias` is that of the tile's first column.
+  __device__ __forceinline__ void start_from(const float* bias) {
+#pragma unroll
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      const float2 pair = *channels_of(bias, plane);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) at(i, plane)[0] = pair.x, at(i, plane)[1] = pair.y;
+    }
+  }
+
+  __device__ __forceinline__ void add(const Window& window, const Leak& leak) {
+#pragma unroll
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      const uint32_t* words = words_of(window, plane);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) add_stored(at(i, plane), words[offset(i) * kCellWords], leak);
+    }
+  }
+
+  // Adds a signal or a vector in global memory. The tile starts at its plane `tile_plane`, and it has `planes`.
+  __device__ __forceinline__ void add(const Signal& signal, const Tile& tile, int tile_plane, int planes) {
+    const int plane_0 = tile_plane + first_plane, row_0 = tile.rows.start + first_row;
+    const uint32_t* words = word_of(tile.cells(signal, plane_0) + row_0 * signal.repeat);
+#pragma unroll
+    for (int plane = 0; plane < kPlanes; ++plane, words += int64_t(signal.pitch) * kCellWords) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        const bool present = plane_0 + plane < planes && row_0 + offset(i) < tile.rows.stop;
+        add_stored(at(i, plane), present ? __ldcg(words + offset(i) * kCellWords * signal.repeat) : 0, signal.leak);
+      }
+    }
+  }
+
+  // Adds a depthwise convolution of a window, whose first tap is `lead` rows before each row. `weights` are those of
+  // the tile's first column, and each tap's are `pitch` after the last's.
+  __device__ __forceinline__ void add_taps(Window window, const float* weights, int pitch, int taps, int dilation,
+                                           int lead) {
+    window.first -= lead;
+#pragma unroll 1
+    for (int tap = 0; tap < taps; ++tap, weights += pitch, window.first += dilation) {
+#pragma unroll
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        const float2 weight = __ldg(channels_of(weights, plane));
+        const uint32_t* words = words_of(window, plane);
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) {
+          const float2 x = unpack(words[offset(i) * kCellWords]);
+          float* pair = at(i, plane);
+          pair[0] = fmaf(weight.x, x.x, pair[0]), pair[1] = fmaf(weight.y, x.y, pair[1]);
+        }
+      }
+    }
+  }
+
+  // Rows that are not `inside` the segment get zeros, which are the next convolution's padding.
+  __device__ __forceinline__ void store(const Window& window, const Leak& leak, Rows inside) {
+#pragma unroll
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      uint32_t* words = words_of(window, plane);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        const uint32_t word = to_stored(at(i, plane), leak);
+        words[offset(i) * kCellWords] = inside.holds(first_row + offset(i)) ? word : 0;
+      }
+    }
+  }
+
+  // Stores those of the sums that fall within some rows of a job's result. The tile's first row is `origin`, and its
+  // first cell of columns is `tile_cell`. layout.h says what a stride does.
+  __device__ __forceinline__ void store(const Job& job, const Tile& tile, Rows rows, int origin, int tile_cell,
+                                        int stride = 1, int crop = 0) {
+    const int cell = tile_cell + first_plane, row_0 = (origin + first_row) * stride - crop;
+    int result_plane = cell / stride, phase = cell % stride;
+#pragma unroll
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      if (result_plane >= job.planes) return;
+      uint32_t* words = word_of(tile.cells(job.result, result_plane) + row_0 + phase);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        const uint32_t word = to_stored(at(i, plane), job.result.leak);
+        if (rows.holds(row_0 + phase + offset(i) * stride)) words[offset(i) * stride * kCellWords] = word;
+      }
+      if (++phase == stride) phase = 0, ++result_plane;
+    }
+  }
+
+ private:
+  __device__ __forceinline__ static constexpr int offset(int i) { return i / 2 * Spacing + i % 2 * 8; }
+  __device__ __forceinline__ float* at(int i, int plane) { return &values[i / 2][4 * plane + i % 2 * 2]; }
+
+  __device__ __forceinline__ static uint32_t* word_of(Cell* cell) {
+    return reinterpret_cast<uint32_t*>(cell) + quad_lane();
+  }
+  __device__ __forceinline__ uint32_t* words_of(const Window& window, int plane) const {
+    return word_of(shared_cells + window.at(first_plane + plane, first_row));
+  }
+  __device__ __forceinline__ const float2* channels_of(const float* columns, int plane) const {
+    return reinterpret_cast<const float2*>(columns) + (first_plane + plane) * kCellWords + quad_lane();
+  }
+};
+
+}  // namespace trtwave::decoder

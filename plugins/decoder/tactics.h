@@ -1,0 +1,75 @@
+// The kernels, and the interchangeable sets of them that run a launch table.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/vocoder.h"
+#include "decoder/layout.h"
+
+namespace trtwave::decoder {
+
+template <class Kind>
+struct Kernel {
+  void (*function)(Jobs<Kind>);
+  int rows, columns;  // of a thread block
+  unsigned threads;
+  size_t shared_bytes = 0;  // dynamic, beside the windows
+  int resident_blocks = 0;  // that it is tuned to have in a multiprocessor
+};
+
+struct ChainKernel : Kernel<Chain> {
+  int max_halo;  // on each side. Beyond it, the rows that are computed twice cost more than a trip through global memory.
+};
+
+// Every tactic uses these.
+extern const Kernel<Reading> kReadingKernel, kEmbeddingKernel;
+extern const Kernel<Pointwise> kPointwiseKernel;
+extern const Kernel<Convolution> kDepthwiseKernel;
+extern const Kernel<AntiAlias> kAntiAliasKernel;
+extern const Kernel<Normalisation> kNormalisationKernel;
+extern const Kernel<Audio> kAudioKernel;
+
+// Denoises the segments that ask for it, and writes every segment's audio.
+void write_audio(const Call& call, int hop, const float* audio, const Denoiser& denoiser, float* frames);
+
+// Ids are stored in users' tactic records: never change or reuse one.
+enum TacticId {
+  kMmaUnfused = TRTWAVE_FALLBACK_TACTIC,
+  kMmaSmall = 2,
+  kMmaLarge = 3,
+  kWgmmaUnfused = 10,
+  kWgmmaSmall = 11,
+  kWgmmaMedium = 12,
+  kWgmmaLarge = 13,
+};
+
+struct Tactic {
+  trtwave_tactic info;
+  // A convolution takes the first whose columns divide its own.
+  std::vector<Kernel<Convolution>> convolutions;
+  // A lane takes the first that has its columns and fits in shared memory, or else runs a step at a time.
+  std::vector<ChainKernel> chains;
+
+  // Code for Hopper waits for the kernel before by itself, and so may be started early.
+  bool overlaps() const { return !info.portable; }
+  const Kernel<Convolution>& kernel_for(int columns) const;
+
+  // Loads its kernels on the current device. Returns why they cannot run there, or nothing.
+  std::string prepare() const;
+};
+
+template <class Item>
+std::vector<Item> joined(std::vector<Item> first, const std::vector<Item>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+std::vector<Tactic> portable_tactics();
+std::vector<Tactic> hopper_tactics();
+const std::vector<Tactic>& all_tactics();
+
+// A good choice, without timing anything, for this many samples for each multiprocessor.
+int default_tactic(bool has_wgmma, int64_t samples_each);
+
+}  // namespace trtwave::decoder
