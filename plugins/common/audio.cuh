@@ -47,10 +47,12 @@ __device__ void butterflies(float2* x, int size, int span) {
   }
 }
 
+extern __shared__ float2 transformed[];
+
 // A block for each frame of the centred STFT. A segment has one more than its mel, which takes the gap's first row.
 template <class Samples>
 __global__ void subtract_bias(Segments segments, int hop, Samples samples, Denoiser denoiser, float* frames) {
-  extern __shared__ float2 x[];
+  float2* const x = transformed;
   const PlacedSegment segment = segments.table[segments.before(blockIdx.x)];
   const int frame = blockIdx.x - segment.first_row, size = denoiser.size;
   if (segment.denoise == 0 || frame > segment.frames) return;

@@ -24,8 +24,8 @@ struct FrameSizes {
   int hop;
   int gap;  // rows between segments
   int row_quantum, max_rows;
-  int max_segments = INT_MAX;  // in a launch
-  int max_tail = 0;            // samples after a segment's last frame
+  int max_segments = INT_MAX;      // in a launch
+  int max_tail = 0;                // samples after a segment's last frame
   bool needs_every_frame = false;  // of a segment, whichever are kept
 
   // The rows of a workspace whose segments and gaps take `used`.

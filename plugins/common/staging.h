@@ -27,7 +27,8 @@ class Staging {
   // Enough for any segments that fit in this many rows. A memory limit is checked against this figure.
   static size_t bytes(const FrameSizes& s, int rows) {
     size_t frame_floats = s.hop, segment_floats = s.max_tail;
-    for (const InputSize& input : s.inputs) (input.rate ? frame_floats : segment_floats) += input.channels * input.length(1);
+    for (const InputSize& input : s.inputs)
+      (input.rate ? frame_floats : segment_floats) += input.channels * input.length(1);
     const size_t segments = std::min(ceil_div(rows, 1 + s.gap), s.max_segments);
     return (rows * frame_floats + segments * segment_floats) * sizeof(float) +
            segments * (table_bytes(s) + sizeof(trtwave_outcome));
@@ -42,7 +43,8 @@ class Staging {
     entries_.clear();
     int rows = 0, next_row = 0, wanted = 0;
     for (int index = 0; index < count; ++index) {
-      const auto* inputs = reinterpret_cast<const trtwave_buffer*>(static_cast<const char*>(segments) + index * segment_bytes());
+      const auto* inputs =
+          reinterpret_cast<const trtwave_buffer*>(static_cast<const char*>(segments) + index * segment_bytes());
       const trtwave_stretch& s = *reinterpret_cast<const trtwave_stretch*>(inputs + sizes_.inputs.size());
       const int tail = sizes_.max_tail ? s.tail : 0, stop = s.skip + s.keep;
       require(s.frames >= 1 && s.skip >= 0 && s.keep >= 0 && s.keep <= s.frames - s.skip,
@@ -52,8 +54,19 @@ class Staging {
       require(s.out.data || !s.keep, "a segment has a null buffer");
       rows = sizes_.checked_rows(int64_t(next_row) + s.frames);
       const int reach = sizes_.needs_every_frame ? s.frames : s.denoise != 0 ? denoiser_reach_ : 0;
-      const PlacedSegment placed{static_cast<float*>(s.out.data), s.position, s.seed, next_row, s.frames, s.skip, s.keep, tail,
-                                 std::max(s.skip - reach, 0), std::min(stop + reach, s.frames), wanted, s.sigma, s.denoise};
+      const PlacedSegment placed{static_cast<float*>(s.out.data),
+                                 s.position,
+                                 s.seed,
+                                 next_row,
+                                 s.frames,
+                                 s.skip,
+                                 s.keep,
+                                 tail,
+                                 std::max(s.skip - reach, 0),
+                                 std::min(stop + reach, s.frames),
+                                 wanted,
+                                 s.sigma,
+                                 s.denoise};
       entries_.push_back({placed, inputs, on_host(s.out), 0});
       for (const InputSize& input : sizes_.inputs) {
         require(inputs->data || input.is_noise, "a segment has a null buffer");
@@ -101,14 +114,18 @@ class Staging {
     auto* outcome = at<trtwave_outcome>(host_.get(), outcomes_);
     for (const Entry& entry : entries_) {
       const trtwave_buffer* buffer = entry.inputs;
-      for (const InputSize& size : sizes_.inputs) *input++ = stage(*buffer++, size.channels, size.length(entry.placed.frames));
+      for (const InputSize& size : sizes_.inputs)
+        *input++ = stage(*buffer++, size.channels, size.length(entry.placed.frames));
       *placed = entry.placed;
       if (entry.out_on_host) placed->out = at<float>(results(), entry.out);
       ++placed, *outcome++ = {INFINITY, -INFINITY, 1};
     }
     upload(device_.get(), host_.get(), audio_, stream);
-    return {at<PlacedSegment>(device_.get(), 0), at<PlacedInput>(device_.get(), inputs_offset),
-            at<trtwave_outcome>(device_.get(), outcomes_), at<trtwave_outcome>(results(), outcomes_), int(count),
+    return {at<PlacedSegment>(device_.get(), 0),
+            at<PlacedInput>(device_.get(), inputs_offset),
+            at<trtwave_outcome>(device_.get(), outcomes_),
+            at<trtwave_outcome>(results(), outcomes_),
+            int(count),
             int(sizes_.inputs.size())};
   }
 
@@ -148,7 +165,9 @@ class Staging {
     return reinterpret_cast<T*>(bytes + offset);
   }
 
-  static size_t table_bytes(const FrameSizes& s) { return sizeof(PlacedSegment) + s.inputs.size() * sizeof(PlacedInput); }
+  static size_t table_bytes(const FrameSizes& s) {
+    return sizeof(PlacedSegment) + s.inputs.size() * sizeof(PlacedInput);
+  }
   char* results() const { return end_ - outcomes_ <= kShortResultBytes ? host_.get() : device_.get(); }
   static bool on_host(const trtwave_buffer& buffer) { return buffer.data && buffer.on_host; }
   size_t host_bytes(const Entry& entry) const {

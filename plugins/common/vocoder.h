@@ -112,7 +112,9 @@ struct trtwave_vocoder {
   std::unique_lock<std::mutex> reserve(int rows) {
     std::unique_lock lock(arena_->mutex);
     // Growing in steps spares a run of ever longer inputs an allocation each. After a failure, the least will do.
-    const int room = !room_ || !arena_->bytes ? rows : rows > room_ ? trtwave::round_up(rows, TRTWAVE_GROWTH_ROWS) : room_;
+    const int room = !room_ || !arena_->bytes ? rows
+                     : rows > room_           ? trtwave::round_up(rows, TRTWAVE_GROWTH_ROWS)
+                                              : room_;
     if (room != room_ || room_bytes_ > arena_->bytes) {
       if (const size_t bytes = scratch_bytes(room); bytes > arena_->bytes) {
         forget_scratch(), arena_->memory.reset(), arena_->bytes = 0;
@@ -141,8 +143,9 @@ struct trtwave_vocoder {
 
     Stopwatch stopwatch(timing, stream);
     const PlacedSegment& last = staging_.last_segment();
-    const Call call{tactic, rows, last.first_row + last.frames, staging_.send(stream), last, denoises,
-                    arena_->memory.get(), stream, stopwatch};
+    const Call call{tactic,   rows,     last.first_row + last.frames, staging_.send(stream),
+                    last,     denoises, arena_->memory.get(),         stream,
+                    stopwatch};
     stopwatch.time_kernels([&] { enqueue(call); });
     staging_.fetch(stream);
     while_waiting(call);

@@ -4,7 +4,8 @@
 //   out[n] = the sum over k of down[k] s[2 n + k - 5]
 //
 // A warp takes one plane of a tile, through shared memory. Lane 4 r + q slides along the r-th run of its rows with
-// word q of each cell, so s never leaves registers. A run has an odd number of rows, which keeps the lanes' banks apart.
+// word q of each cell, so s never leaves registers. A run has an odd number of rows, which keeps the lanes' banks
+// apart.
 #include "decoder/tactics.h"
 #include "decoder/window.cuh"
 
@@ -12,7 +13,7 @@ namespace trtwave::decoder {
 namespace {
 
 constexpr int kRun = 21, kRows = 8 * kRun, kWarps = 4;
-constexpr int kReach = 5;      // of a row of the result, in rows of x
+constexpr int kReach = 5;     // of a row of the result, in rows of x
 constexpr int kEdgeRows = 3;  // at each end of a segment, which reach past the end of s
 constexpr int kHeight = kRows + 2 * kReach, kCellWords = 4;
 
@@ -92,6 +93,6 @@ __global__ __launch_bounds__(32 * kWarps, 6) void anti_alias(const __grid_consta
 
 }  // namespace
 
-const Kernel<AntiAlias> kAntiAliasKernel{anti_alias, kRows, kWarps* kCellChannels, 32 * kWarps};
+const Kernel<AntiAlias> kAntiAliasKernel{anti_alias, kRows, kWarps * kCellChannels, 32 * kWarps};
 
 }  // namespace trtwave::decoder

@@ -40,7 +40,8 @@ __global__ __launch_bounds__(kReadingRows) void read_input(const __grid_constant
   const int row = tile.rows.start + threadIdx.x, plane = tile.share, channels = job.shape.channels;
   Range range;
   if (row < tile.rows.stop) {
-    const uint64_t first_sample = (uint64_t(job.shape.noise) << 48) + (segment.position * job.shape.rate + row) * channels;
+    const uint64_t first_sample =
+        (uint64_t(job.shape.noise) << 48) + (segment.position * job.shape.rate + row) * channels;
     const auto normalised = [&](int channel) {
       if (channel >= channels) return 0.f;
       const float value = input.data ? range.note(input.data[channel * input.stride + row], job.shape.limit)
@@ -103,7 +104,8 @@ __global__ __launch_bounds__(kAudioThreads, 4) void convolve_to_audio(const __gr
     halves[1][threadIdx.x] = {x.at[4], x.at[5], x.at[6], x.at[7]};
     __syncthreads();
     for (int tap = 0; row < tile.rows.stop && tap < job.taps; ++tap) {
-      for (const auto& quads : halves) sum[0] = add_dot(sum[0], quads[threadIdx.x + tap * job.dilation], __ldg(weights++));
+      for (const auto& quads : halves)
+        sum[0] = add_dot(sum[0], quads[threadIdx.x + tap * job.dilation], __ldg(weights++));
     }
   }
   if (row >= tile.rows.stop) return;

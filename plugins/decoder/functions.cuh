@@ -48,10 +48,12 @@ __device__ __forceinline__ void activate(float (&values)[Count], int function, c
   if (function == TRTWAVE_SNAKE) return each([](float x, float a, float b) { return snake(x, a, b); });
   if (function == TRTWAVE_LEAKY_RELU) return each([](float x, float a, float) { return x > 0 ? x : a * x; });
   if (function == TRTWAVE_IDENTITY) return each([](float x, float, float) { return x; });
-  if (function == TRTWAVE_ELU) return bounded([](float x, float a, float) { return x > 0 ? x : fmaf(a, __expf(x), -a); });
+  if (function == TRTWAVE_ELU)
+    return bounded([](float x, float a, float) { return x > 0 ? x : fmaf(a, __expf(x), -a); });
   if (function == TRTWAVE_CLAMP) return bounded([](float x, float a, float b) { return fminf(fmaxf(x, a), b); });
   if (function == TRTWAVE_TANH) return bounded([](float x, float, float) { return tanhf(x); });
-  if (function == TRTWAVE_SIGMOID) return bounded([](float x, float, float) { return __fdividef(1, __fadd_rn(1, __expf(-x))); });
+  if (function == TRTWAVE_SIGMOID)
+    return bounded([](float x, float, float) { return __fdividef(1, __fadd_rn(1, __expf(-x))); });
   if (function == TRTWAVE_EXP) return bounded([](float x, float, float) { return __expf(x); });
   if (function == TRTWAVE_SIN) return each([](float x, float, float) { return sine_of_turns(x, 0.5f / CUDART_PI_F); });
   bounded([](float x, float, float) { return __fdividef(1, x); });

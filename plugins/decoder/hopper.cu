@@ -170,13 +170,15 @@ using Wgmma512x16 = Wgmma<512, 16, 2, 8, 2>;
 }  // namespace
 
 std::vector<Tactic> hopper_tactics() {
-  const auto narrow = convolution_kernels<Wgmma128x96, Wgmma128x64, Wgmma256x48, Wgmma256x32, Wgmma256x24, Wgmma256x16>();
+  const auto narrow =
+      convolution_kernels<Wgmma128x96, Wgmma128x64, Wgmma256x48, Wgmma256x32, Wgmma256x24, Wgmma256x16>();
   const auto low = joined(convolution_kernels<Wgmma64x128>(), narrow);
   const auto tall = joined(convolution_kernels<Wgmma128x128>(), narrow);
   const std::vector odd{chain_kernel<Wgmma128x96>(12), chain_kernel<Wgmma256x48>(36)};
-  const auto small = joined(odd, {chain_kernel<Wgmma128x128>(32), chain_kernel<Wgmma128x64>(32), chain_kernel<Wgmma256x32>(64), chain_kernel<Wgmma256x16>(64)});
+  const auto small = joined(odd, {chain_kernel<Wgmma128x128>(32), chain_kernel<Wgmma128x64>(32),
+                                  chain_kernel<Wgmma256x32>(64), chain_kernel<Wgmma256x16>(64)});
   const auto medium = joined(odd, {chain_kernel<Wgmma128x128Shallow>(8), chain_kernel<Wgmma256x64>(36),
-                           chain_kernel<Wgmma512x32>(64), chain_kernel<Wgmma512x16>(64)});
+                                   chain_kernel<Wgmma512x32>(64), chain_kernel<Wgmma512x16>(64)});
   const auto large = joined(medium, {chain_kernel<Wgmma128x256>(0)});
   return {
       {{kWgmmaUnfused, "wgmma_unfused", false, false}, tall, {}},

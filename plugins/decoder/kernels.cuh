@@ -107,7 +107,11 @@ __global__ __launch_bounds__(Product::kBlockThreads,
 
 template <class Product, class Kind>
 Kernel<Kind> kernel_of(void (*function)(Jobs<Kind>)) {
-  return {function, Product::kRows, Product::kColumns, Product::kBlockThreads, Product::kSharedCells * sizeof(Cell),
+  return {function,
+          Product::kRows,
+          Product::kColumns,
+          Product::kBlockThreads,
+          Product::kSharedCells * sizeof(Cell),
           Product::kResidentBlocks};
 }
 

@@ -56,7 +56,9 @@ class Decoder final : public trtwave_vocoder {
   }
 
  private:
-  size_t scratch_bytes(int rows) const override { return Workspace::bytes(table_, frame_cells_, denoiser().size, rows); }
+  size_t scratch_bytes(int rows) const override {
+    return Workspace::bytes(table_, frame_cells_, denoiser().size, rows);
+  }
 
   void enqueue(const Call& call) override {
     const Plan& plan = plans_.at(call.tactic);
@@ -110,7 +112,8 @@ size_t trtwave_decoder_bytes(const trtwave_bytes* bytes, const trtwave_denoiser*
     const Table table(present(bytes));
     int64_t frame_cells = 0;
     for (const Tactic& tactic : all_tactics()) {
-      for (const size_t shared : kSharedBytes) frame_cells = std::max(frame_cells, Plan(table, tactic, shared).frame_cells);
+      for (const size_t shared : kSharedBytes)
+        frame_cells = std::max(frame_cells, Plan(table, tactic, shared).frame_cells);
     }
     const int rows = table.frame_sizes().checked_rows(frames);
     return table.matrix_cells * sizeof(Cell) + table.constant_floats * sizeof(float) +

@@ -23,14 +23,22 @@ void Pass::enqueue(const Launch& launch) {
   const trtwave_step& step = table_.steps[run.first];
   if (run.kernel) return enqueue(launch, *run.kernel);
   switch (step.kind) {
-    case TRTWAVE_READ: return enqueue(launch, kReadingKernel);
-    case TRTWAVE_EMBED: return enqueue(launch, kEmbeddingKernel);
-    case TRTWAVE_DENSE: return enqueue(launch, plan_.tactic->kernel_for(step.columns));
-    case TRTWAVE_DEPTHWISE: return enqueue(launch, kDepthwiseKernel);
-    case TRTWAVE_POINTWISE: return enqueue(launch, kPointwiseKernel);
-    case TRTWAVE_ANTIALIAS: return enqueue(launch, kAntiAliasKernel);
-    case TRTWAVE_NORMALISE: return enqueue(launch, kNormalisationKernel);
-    case TRTWAVE_AUDIO: return enqueue(launch, kAudioKernel);
+    case TRTWAVE_READ:
+      return enqueue(launch, kReadingKernel);
+    case TRTWAVE_EMBED:
+      return enqueue(launch, kEmbeddingKernel);
+    case TRTWAVE_DENSE:
+      return enqueue(launch, plan_.tactic->kernel_for(step.columns));
+    case TRTWAVE_DEPTHWISE:
+      return enqueue(launch, kDepthwiseKernel);
+    case TRTWAVE_POINTWISE:
+      return enqueue(launch, kPointwiseKernel);
+    case TRTWAVE_ANTIALIAS:
+      return enqueue(launch, kAntiAliasKernel);
+    case TRTWAVE_NORMALISE:
+      return enqueue(launch, kNormalisationKernel);
+    case TRTWAVE_AUDIO:
+      return enqueue(launch, kAudioKernel);
   }
   require(false, "a step is of an unknown kind");
 }
@@ -79,20 +87,24 @@ Activation Pass::activation_of(const trtwave_mix& mix) const {
 }
 
 Mix Pass::mix_of(const trtwave_mix& mix) const {
-  Mix bound{{}, activation_of(mix), mix.term_count, mix.size.planes, mix.size.rate, mix.size.extra, mix.lead, mix.padding};
+  Mix bound{{},       activation_of(mix), mix.term_count, mix.size.planes, mix.size.rate, mix.size.extra,
+            mix.lead, mix.padding};
   for (int i = 0; i < mix.term_count; ++i) bound.terms[i] = signal_of(mix.terms[i]);
   return bound;
 }
 
 Job Pass::job_of(int index, int height, int across) const {
   const trtwave_step& step = table_.steps[index];
-  return {{step.rate, step.extra, step.before, step.after, height, false}, across, step.result.planes, result_of(index)};
+  return {
+      {step.rate, step.extra, step.before, step.after, height, false}, across, step.result.planes, result_of(index)};
 }
 
 size_t Pass::bind(Reading& job, const Run& run, const Kernel<Reading>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
-  job = {job_of(run.first, kernel), step.input, table_.inputs.at(step.input), bool(step.split), step.input == table_.lead,
-         constants_of<float2>(step), weights_.matrices + step.matrices};
+  job = {job_of(run.first, kernel),        step.input,
+         table_.inputs.at(step.input),     bool(step.split),
+         step.input == table_.lead,        constants_of<float2>(step),
+         weights_.matrices + step.matrices};
   job.tiling.untrimmed = job.shape.noise == TRTWAVE_NONE;  // A wrong value is reported wherever it is.
   return 0;
 }
@@ -101,8 +113,18 @@ size_t Pass::bind(Convolution& job, const Run& run, const Kernel<Convolution>& k
   const trtwave_step& step = table_.steps[run.first];
   const bool depthwise = step.kind == TRTWAVE_DEPTHWISE;
   job = {depthwise ? job_of(run.first, kernel) : job_of(run.first, kernel.rows, step.columns / kernel.columns),
-         mix_of(step.mix), signal_of(step.residual), weights_.matrices + step.matrices, constants_of<float>(step),
-         step.taps, step.dilation, step.columns, step.stride, step.crop, step.result.extra, 1, 1};
+         mix_of(step.mix),
+         signal_of(step.residual),
+         weights_.matrices + step.matrices,
+         constants_of<float>(step),
+         step.taps,
+         step.dilation,
+         step.columns,
+         step.stride,
+         step.crop,
+         step.result.extra,
+         1,
+         1};
   const size_t group_bytes = job.mix.count * (kernel.rows + job.span()) * kGroupPlanes * sizeof(Cell);
   if (depthwise) return group_bytes;
 
@@ -153,8 +175,14 @@ size_t Pass::bind(Normalisation& job, const Run& run, const Kernel<Normalisation
 
 size_t Pass::bind(Audio& job, const Run& run, const Kernel<Audio>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
-  job = {job_of(run.first, kernel.rows - (step.taps - 1) * step.dilation, 1), mix_of(step.mix), constants_of<float4>(step),
-         workspace_.audio, step.taps, step.dilation, step.function, step.result.extra};
+  job = {job_of(run.first, kernel.rows - (step.taps - 1) * step.dilation, 1),
+         mix_of(step.mix),
+         constants_of<float4>(step),
+         workspace_.audio,
+         step.taps,
+         step.dilation,
+         step.function,
+         step.result.extra};
   return 0;
 }
 

@@ -18,7 +18,7 @@ struct Workspace {
 
 struct Weights {
   const Cell* matrices;
-  const float* constants;       // on the GPU
+  const float* constants;      // on the GPU
   std::vector<float> filters;  // of the anti-aliased activations, by step, which go in their launches' arguments
 };
 

@@ -17,10 +17,10 @@ bool is_whole(const trtwave_term& term, int step) {
 // Whether a step is a convolution of one signal that keeps its size, and pads with zeros.
 bool is_link(const trtwave_step& step, int columns) {
   const trtwave_mix& mix = step.mix;
-  return (step.kind == TRTWAVE_DENSE || step.kind == TRTWAVE_DEPTHWISE) && step.columns == columns && step.stride == 1 &&
-         mix.term_count == 1 && mix.normalisation == TRTWAVE_NONE && mix.padding == TRTWAVE_ZEROS && mix.size.rate &&
-         mix.size.planes == step.result.planes && mix.size.extra == step.result.extra && 0 <= mix.lead &&
-         mix.lead <= span_of(step);
+  return (step.kind == TRTWAVE_DENSE || step.kind == TRTWAVE_DEPTHWISE) && step.columns == columns &&
+         step.stride == 1 && mix.term_count == 1 && mix.normalisation == TRTWAVE_NONE && mix.padding == TRTWAVE_ZEROS &&
+         mix.size.rate && mix.size.planes == step.result.planes && mix.size.extra == step.result.extra &&
+         0 <= mix.lead && mix.lead <= span_of(step);
 }
 
 // The chain of these steps, if they are one, if it fits, and if its halo is no wider on average than `max_halo`.
@@ -138,7 +138,8 @@ std::vector<Launch> side_by_side(const Table& table, std::vector<std::deque<Run>
 
 }  // namespace
 
-Plan::Plan(const Table& table, const Tactic& tactic, size_t shared_bytes) : tactic(&tactic), shared_bytes(shared_bytes) {
+Plan::Plan(const Table& table, const Tactic& tactic, size_t shared_bytes)
+    : tactic(&tactic), shared_bytes(shared_bytes) {
   const auto& steps = table.steps;
   for (int first = 0; first < table.step_count;) {
     std::vector<std::deque<Run>> lanes;

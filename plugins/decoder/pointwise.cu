@@ -120,7 +120,7 @@ __global__ __launch_bounds__(kNormThreads) void normalise(const __grid_constant_
 
 }  // namespace
 
-const Kernel<Pointwise> kPointwiseKernel{combine, kThreads, kPointwisePlanes* kCellChannels, kThreads};
+const Kernel<Pointwise> kPointwiseKernel{combine, kThreads, kPointwisePlanes * kCellChannels, kThreads};
 const Kernel<Convolution> kDepthwiseKernel{convolve_depthwise, kDepthwiseRows, kGroupChannels, kThreads};
 const Kernel<Normalisation> kNormalisationKernel{normalise, 1, kCellChannels, kNormThreads};
 

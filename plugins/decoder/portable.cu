@@ -108,7 +108,7 @@ std::vector<Tactic> portable_tactics() {
   const auto small = joined(odd, {chain_kernel<Mma128x64>(16), chain_kernel<Mma256x32>(36)});
   // Turing's 64 KiB of shared memory hold only the last two.
   const auto large = joined(odd, {chain_kernel<Mma128x128>(8), chain_kernel<Mma256x64>(16), chain_kernel<Mma128x64>(8),
-                          chain_kernel<Mma256x32>(16)});
+                                  chain_kernel<Mma256x32>(16)});
   return {
       {{kMmaUnfused, "mma_unfused", true, false}, tall, {}},
       {{kMmaSmall, "mma_small", true, false}, low, small},

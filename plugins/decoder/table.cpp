@@ -65,7 +65,8 @@ FrameSizes Table::frame_sizes() const {
     max_rate = std::max(max_rate, step.result.rate), normalises |= step.kind == TRTWAVE_NORMALISE;
   }
   FrameSizes sizes{{}, hop, gap, 1, kMaxRows / max_rate, max_segments, std::max(overhang, 0), normalises};
-  for (const trtwave_input& input : inputs) sizes.inputs.push_back({input.channels, input.rate, input.noise != TRTWAVE_NONE});
+  for (const trtwave_input& input : inputs)
+    sizes.inputs.push_back({input.channels, input.rate, input.noise != TRTWAVE_NONE});
   return sizes;
 }
 

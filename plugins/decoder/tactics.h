@@ -19,7 +19,8 @@ struct Kernel {
 };
 
 struct ChainKernel : Kernel<Chain> {
-  int max_halo;  // on each side. Beyond it, the rows that are computed twice cost more than a trip through global memory.
+  int max_halo;  // on each side. Beyond it, the rows that are computed twice cost more than a trip through global
+                 // memory.
 };
 
 // Every tactic uses these.

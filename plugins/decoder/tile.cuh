@@ -36,7 +36,8 @@ struct Tile {
     if (segments.count > 1) narrow(1);
     const PlacedSegment& placed = segments.table[segment];
     const Rows all = tiling.rows_of(placed);
-    const int start = all.start + (number - unsigned(tiling.rows_before(placed, segment)) / tiling.height) * tiling.height;
+    const int start =
+        all.start + (number - unsigned(tiling.rows_before(placed, segment)) / tiling.height) * tiling.height;
     first_frame = placed.first_row, frames = placed.frames, rows = {start, min(all.stop, start + tiling.height)};
   }
 
@@ -105,7 +106,8 @@ __device__ __forceinline__ Values read_mix(const Mix& mix, const Tile& tile, int
   if (mix.activation.coefficients) {
     float4 coefficients[kCellChannels];
 #pragma unroll
-    for (int i = 0; i < kCellChannels; ++i) coefficients[i] = tile.coefficients(mix.activation, plane * kCellChannels + i);
+    for (int i = 0; i < kCellChannels; ++i)
+      coefficients[i] = tile.coefficients(mix.activation, plane * kCellChannels + i);
     activate(values.at, mix.activation.function, coefficients);
   }
   return values;

@@ -64,7 +64,8 @@ __device__ __forceinline__ void activate_window(const Terms<Leaks>& terms, const
     float4 coefficients[kChannels];
 #pragma unroll
     for (int i = 0; i < kChannels; ++i) {
-      coefficients[i] = tile.coefficients(activation, (first_plane + plane) * kCellChannels + threadIdx.x % 2 * kChannels + i);
+      coefficients[i] =
+          tile.coefficients(activation, (first_plane + plane) * kCellChannels + threadIdx.x % 2 * kChannels + i);
     }
 #pragma unroll 1
     for (int row = rows.start + threadIdx.x % kPlaneThreads / 2; row < rows.stop; row += 2 * kRowsApart) {
@@ -83,7 +84,8 @@ __device__ __forceinline__ void activate_window(const Terms<Leaks>& terms, const
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const float* x = values + i * kChannels;
-        halves[2 * target.at(plane, both[i])] = inside.holds(both[i]) ? uint2{pack(x[0], x[1]), pack(x[2], x[3])} : uint2{};
+        halves[2 * target.at(plane, both[i])] =
+            inside.holds(both[i]) ? uint2{pack(x[0], x[1]), pack(x[2], x[3])} : uint2{};
       }
     }
   }

@@ -44,8 +44,7 @@ __global__ void read_segments(const __grid_constant__ Layers layers, Segments se
   const bool inside = t < segment.frames;
   if (threadIdx.x == 0) layers.owner[row] = inside ? index : -1;
   fill_window(layers, row, inside ? mel.data + t : nullptr, mel.stride, t);
-  if (inside && threadIdx.x < 32)
-    note_range(segments.outcomes[index], mel.data + t, layers.bands, mel.stride);
+  if (inside && threadIdx.x < 32) note_range(segments.outcomes[index], mel.data + t, layers.bands, mel.stride);
 
   for (int i = threadIdx.x; i < round_up(layers.phases * kSlots, 32); i += blockDim.x) {  // A whole warp must select.
     const Slot slot{i / kSlots, row, i % kSlots};
@@ -54,7 +53,7 @@ __global__ void read_segments(const __grid_constant__ Layers layers, Segments se
     if (inside && slot.phase < layers.phases && slot.index < layers.group) {
       const uint64_t sample = ((segment.position + t) * layers.phases + slot.phase) * layers.group + z_row;
       value = z.data ? z.data[z_row * z.stride + t * layers.phases + slot.phase]
-                        : segment.sigma * gaussian(segment.seed, sample);
+                     : segment.sigma * gaussian(segment.seed, sample);
     }
     const float kept = condition.select(value);
     if (slot.phase >= layers.phases) break;

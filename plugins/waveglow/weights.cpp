@@ -34,7 +34,11 @@ void check_weights(const trtwave_model& model, const trtwave_stack_weights& weig
 }
 
 FrameSizes frame_sizes(const Geometry& g) {
-  return {{{g.bands, 1, false}, {g.group, g.phases, true}}, g.phases * g.group, g.gap(), kRowQuantum, kMaxColumns / g.phases};
+  return {{{g.bands, 1, false}, {g.group, g.phases, true}},
+          g.phases * g.group,
+          g.gap(),
+          kRowQuantum,
+          kMaxColumns / g.phases};
 }
 
 FlowWeights::FlowWeights(const Geometry& g, int flows)

@@ -55,7 +55,11 @@ class _Fuser:
     @lower.register
     def _conv(self, op: ops.Conv) -> Step:
         signal, lookup = self.graph.signals[op.name], self._private_step(op.inputs[0], Kind.EMBED)
-        if lookup and signal.rate and (op.weight.shape[2], op.stride, op.padding, op.depthwise) == (1, 1, (0, 0), False):
+        if (
+            lookup
+            and signal.rate
+            and (op.weight.shape[2], op.stride, op.padding, op.depthwise) == (1, 1, (0, 0), False)
+        ):
             tables = lookup.weight @ op.weight[:, :, 0].T
             tables[0] += op.bias
             return replace(lookup, name=op.name, result=signal, weight=tables)
@@ -189,11 +193,13 @@ class _Fuser:
 
 
 def _audio(mix: Mix, name: str) -> Step:
-    """The last convolution and what follows it stay in fp32. Any other ending gets a convolution that changes nothing."""
+    """The last convolution and what follows it stay in fp32. Any other ending gets a convolution of one tap."""
     result, last = mix.signal._replace(extra=mix.signal.extra + sum(mix.padding)), mix.whole
     is_plain = last and (last.kind, last.stride, last.residual, last.slope) == (Kind.DENSE, 1, None, 1.0)
     if last and last.mix and is_plain and last.span <= _MAX_AUDIO_SPAN and max(mix.padding) <= 0 and not mix.norm:
         cropped = mixes.padded(last.mix, mix.padding, "constant", name)
         return replace(last, kind=Kind.AUDIO, result=result, mix=cropped, weight=last.weight[:1], epilogue=mix)
     one, zero = np.ones((1, 1, 1), np.float32), np.zeros(1, np.float32)
-    return Step(Kind.AUDIO, name, result, mixes.readable(mix, name), weight=one, constants=(zero,), epilogue=Mix(result, ()))
+    return Step(
+        Kind.AUDIO, name, result, mixes.readable(mix, name), weight=one, constants=(zero,), epilogue=Mix(result, ())
+    )

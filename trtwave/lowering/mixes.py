@@ -35,7 +35,9 @@ def unpadded(mix: Mix, name: str) -> Mix:
 def padded(mix: Mix, padding: tuple[int, int], mode: str, name: str) -> Mix:
     """Zeros may follow zeros, and a crop may follow anything, but nothing may be added to what was cropped."""
     crops = max(padding) <= 0
-    extends = mode == mix.mode == "constant" and all(a >= 0 or b <= 0 for a, b in zip(mix.padding, padding, strict=True))
+    extends = mode == mix.mode == "constant" and all(
+        a >= 0 or b <= 0 for a, b in zip(mix.padding, padding, strict=True)
+    )
     if mix.is_padded and not (crops or extends):
         mix = stored(mix, name)
     total = mix.padding[0] + padding[0], mix.padding[1] + padding[1]

@@ -23,7 +23,7 @@ _NO_MIX = Mix(Signal(0, 0), ())
 
 
 def pack(graph: Graph, steps: Sequence[Step]) -> dict[str, NDArray[Any]]:
-    """The table as bytes, the fp16 matrices and the fp32 constants. A weight past fp16's range is an `OverflowError`."""
+    """The table as bytes, the fp16 matrices and the fp32 constants. A weight beyond fp16 is an `OverflowError`."""
     packer = _Packer(steps)
     records = [packer.step(step) for step in steps]
     matrices = np.concatenate([np.empty(0, np.float16), *packer.matrices])
@@ -55,14 +55,12 @@ class _Packer:
     def step(self, step: Step) -> bytes:
         """A `trtwave_step`."""
         function = FUNCTIONS.index(step.epilogue.function if step.epilogue else None)
-        return b"".join([
-            _words(step.kind, step.group, step.lane, *_size(step.result), float(step.slope), *step.rows[1:], *step.margins),
-            self._mix(step.mix or _NO_MIX),
-            self._mix(step.factor or _NO_MIX),
-            self._term(step.residual),
-            _words(step.taps, step.dilation, step.stride, step.crop, columns_of(step), step.input, step.split, function),
-            _words(self._add_matrices(step), self._add_constants(_constants_of(step))),
-        ])  # fmt: skip
+        place = _words(step.kind, step.group, step.lane)
+        result = _words(*_size(step.result), float(step.slope), *step.rows[1:], *step.margins)
+        operands = self._mix(step.mix or _NO_MIX) + self._mix(step.factor or _NO_MIX) + self._term(step.residual)
+        settings = step.taps, step.dilation, step.stride, step.crop, columns_of(step), step.input, step.split, function
+        weights = self._add_matrices(step), self._add_constants(_constants_of(step))
+        return place + result + operands + _words(*settings, *weights)
 
     def _mix(self, mix: Mix) -> bytes:
         """A `trtwave_mix`."""
@@ -86,7 +84,9 @@ class _Packer:
                 weight = step.weight.astype(np.float16)
             if not np.isfinite(weight).all():
                 raise OverflowError(f"a weight of {step.name} is beyond fp16's range")
-            self.matrices.append(_by_step(weight, columns_of(step)) if step.kind == Kind.DENSE else _padded(weight, 2, CELL).ravel())
+            self.matrices.append(
+                _by_step(weight, columns_of(step)) if step.kind == Kind.DENSE else _padded(weight, 2, CELL).ravel()
+            )
             self._halves += len(self.matrices[-1])
         return first
 

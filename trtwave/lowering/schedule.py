@@ -30,16 +30,19 @@ def schedule(steps: Sequence[Step]) -> list[Step]:
 def _lanes(steps: Sequence[Step]) -> list[Lane]:
     """A step continues a lane if it reads the lane's last result, and nothing else that is newer than the lane."""
     place = {step: index for index, step in enumerate(steps)}
-    forks = Counter(
-        term.step for step in steps if step.mix and step.kind != Kind.NORMALISE for term in step.mix.terms
-    )
+    forks = Counter(term.step for step in steps if step.mix and step.kind != Kind.NORMALISE for term in step.mix.terms)
     lanes: list[Lane] = []
     for step in steps:
         sources = set(step.sources())
         for lane in reversed(lanes):
             last = lane[-1]
             follows = last in sources and forks[last] <= 1 and _size(last) == _size(step)
-            if follows and _is_inner(last) and _is_inner(step) and all(place[each] < place[lane[0]] for each in sources - set(lane)):
+            if (
+                follows
+                and _is_inner(last)
+                and _is_inner(step)
+                and all(place[each] < place[lane[0]] for each in sources - set(lane))
+            ):
                 lane.append(step)
                 break
         else:

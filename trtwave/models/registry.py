@@ -17,8 +17,8 @@ from trtwave.checkpoints.config_files import configs_beside, named_config
 from trtwave.checkpoints.containers import Contents, read_contents
 from trtwave.checkpoints.in_memory import contents_of
 from trtwave.errors import InputError
-from trtwave.models.decoder.loader import DECODER
 from trtwave.models.decoder.library import DecoderLibrary
+from trtwave.models.decoder.loader import DECODER
 from trtwave.models.decoder.spec import DecoderSpec
 from trtwave.models.hifigan.architecture import HIFIGAN
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary

@@ -35,12 +35,18 @@ def on_host(toolchain, user_cache):
     folder = user_cache / f"host-engine-{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:16]}"
     if not folder.exists():
         nvcc = [toolchain.nvcc, "-std=c++17", "--cudart=none", f"-I{HOST}", f"-I{PLUGINS}", f"-I{PLUGINS / 'include'}"]
-        flags = "-O1,-w,-fPIC,-fvisibility=hidden,-march=native,-ffp-contract=off,-fno-strict-aliasing,-U_FORTIFY_SOURCE"
+        flags = (
+            "-O1,-w,-fPIC,-fvisibility=hidden,-march=native,-ffp-contract=off,-fno-strict-aliasing,-U_FORTIFY_SOURCE"
+        )
         sources = [HOST / "runtime.cpp", *(each for each in DecoderLibrary.sources() if each.name != "hopper.cu")]
         with atomic(folder) as draft, ThreadPoolExecutor(2) as pool:
             draft.mkdir()
             objects = [draft / f"{source.stem}.o" for source in sources]
             compile_one = [*nvcc, "-x=c++", "-include=cuda_on_host.h", f"-Xcompiler={flags}", "-c"]
-            list(pool.map(subprocess.check_call, ([*compile_one, s, "-o", o] for s, o in zip(sources, objects, strict=True))))
+            list(
+                pool.map(
+                    subprocess.check_call, ([*compile_one, s, "-o", o] for s, o in zip(sources, objects, strict=True))
+                )
+            )
             subprocess.check_call([*nvcc, "-shared", "-Xlinker=-Bsymbolic", *objects, "-o", draft / "lib.so"])
     return folder / "lib.so"

@@ -60,12 +60,16 @@ class Builder:
     def strided(self, x, outputs, stride):
         inputs = self.signal(x).channels
         weight = self.normal(outputs, inputs, 2 * stride, scale=(2 * inputs * stride) ** -0.5)
-        return self.op(ops.Conv, x, weight, self.normal(outputs, scale=0.1), (stride // 2, stride - stride // 2), 1, stride)
+        return self.op(
+            ops.Conv, x, weight, self.normal(outputs, scale=0.1), (stride // 2, stride - stride // 2), 1, stride
+        )
 
     def transposed(self, x, outputs, stride, taps=None, crop=None, depthwise=False):
         inputs, taps = self.signal(x).channels, taps or 2 * stride
         crop = crop or ((taps - stride) // 2, taps - stride - (taps - stride) // 2)
-        weight = self.normal(inputs, 1 if depthwise else outputs, taps, scale=(stride / taps / (1 if depthwise else inputs)) ** 0.5)
+        weight = self.normal(
+            inputs, 1 if depthwise else outputs, taps, scale=(stride / taps / (1 if depthwise else inputs)) ** 0.5
+        )
         return self.op(ops.TransposedConv, x, weight, self.normal(outputs, scale=0.1), stride, crop, depthwise)
 
     def activation(self, x, function="leaky_relu", slope=0.1):
@@ -108,7 +112,9 @@ class Builder:
     def styled_norm(self, x, style):
         channels = self.signal(x).channels
         scale = self.op(ops.Affine, self.conv(style, channels), *np.float32([[0.2], [1]]).repeat(channels, 1))
-        return self.add(self.op(ops.Multiply, (scale, self.op(ops.InstanceNorm, x))), self.conv(style, channels, gain=0.2))
+        return self.add(
+            self.op(ops.Multiply, (scale, self.op(ops.InstanceNorm, x))), self.conv(style, channels, gain=0.2)
+        )
 
     def embedded(self, codes, channels, channel=0):
         limit = next(each.limit for each in self.given if each.name == codes)
@@ -142,7 +148,9 @@ def bigvgan(channels, strides=(2, 2)):
         for taps in 3, 7:
             y = x
             for dilation in 1, 3:
-                y = b.add(b.conv(b.anti_aliased(b.conv(b.anti_aliased(y), None, taps, dilation)), None, taps, gain=0.5), y)
+                y = b.add(
+                    b.conv(b.anti_aliased(b.conv(b.anti_aliased(y), None, taps, dilation)), None, taps, gain=0.5), y
+                )
             results.append(y)
         x = b.affine(b.add(*results), 0.5)
     return b.audio(b.anti_aliased(x), "clamp")
@@ -177,7 +185,9 @@ def styled(channels):
     x = b.op(ops.Pad, x, (1, 0), "reflect")
     results = [b.add(b.conv(b.activation(b.styled_norm(x, style), "snake"), None, taps), x) for taps in (3, 5)]
     x = b.conv(b.activation(b.affine(b.add(*results), 0.5), slope=0.01), 6, 3, gain=0.5)
-    spectrum = b.op(ops.Multiply, (b.activation(b.select(x, range(3)), "exp"), b.activation(b.select(x, range(3, 6)), "sin")))
+    spectrum = b.op(
+        ops.Multiply, (b.activation(b.select(x, range(3)), "exp"), b.activation(b.select(x, range(3, 6)), "sin"))
+    )
     b.transposed(spectrum, 1, 2, 8, (4, 3))
     return b.graph()
 
@@ -190,7 +200,10 @@ def far_taps():
 
 def random_graph(seed):
     b = Builder(seed)
-    x, speaker = b.input(b.pick(1, 5, 16)), b.pick(lambda: b.input(6, 0), lambda: b.embedded(b.input(1, 0, limit=7), 6))()
+    x, speaker = (
+        b.input(b.pick(1, 5, 16)),
+        b.pick(lambda: b.input(6, 0), lambda: b.embedded(b.input(1, 0, limit=7), 6))(),
+    )
     x = b.conv(b.affine(x) if b.pick(0, 1) else x, b.pick(8, 20, 32, 48), 3, mode=b.pick(*MODES[::2]))
     functions = "leaky_relu", "leaky_relu", "prelu", "elu", "snake", "clamp", "tanh", "sigmoid", "sin"
 
@@ -209,7 +222,9 @@ def random_graph(seed):
             lambda x=x: b.add(taps(activated(x)), x),
             lambda x=x: b.affine(b.add(x, *(activated(taps(x)) for _ in range(b.pick(1, 2, 4)))), 0.5),
             lambda x=x: b.affine(b.add(x, *(b.add(taps(x), x) for _ in range(b.pick(1, 2, 4)))), 0.3),
-            lambda x=x, width=width, stride=stride: b.transposed(activated(x), width, stride, stride + b.pick(2, 3), b.pick(None, (1, 0), (2, 1), (-1, 0))),
+            lambda x=x, width=width, stride=stride: b.transposed(
+                activated(x), width, stride, stride + b.pick(2, 3), b.pick(None, (1, 0), (2, 1), (-1, 0))
+            ),
             lambda x=x, channels=channels, stride=stride: b.transposed(x, channels, stride, depthwise=True),
             lambda x=x, width=width, stride=stride: taps(b.op(ops.Repeat, activated(x), stride), width),
             lambda x=x, channels=channels: b.add(x, b.conv(speaker, channels, gain=0.5)),
@@ -217,11 +232,37 @@ def random_graph(seed):
             lambda x=x, width=width: b.gate(b.add(taps(x, 2 * width), b.conv(speaker, 2 * width))),
             lambda x=x, channels=channels: b.select(x, b.rng.permutation(channels)),
             lambda x=x, width=width: taps(b.op(ops.Join, (x, b.pick(speaker, activated(x)))), width),
-            lambda x=x: b.op(ops.Pad, b.pick(b.affine, activated)(x), *b.pick(((1, -1), "constant"), ((1, 1), "replicate"), ((-1, 0), "constant"))),
+            lambda x=x: b.op(
+                ops.Pad,
+                b.pick(b.affine, activated)(x),
+                *b.pick(((1, -1), "constant"), ((1, 1), "replicate"), ((-1, 0), "constant")),
+            ),
             lambda x=x: b.anti_aliased(x),
             lambda x=x: activated(x),
             lambda x=x, rate=rate, extra=extra: x if extra else b.add(x, b.affine(b.drawn(1, rate), 0.3)),
-            lambda x=x, rate=rate, extra=extra, channels=channels: x if extra else b.add(x, b.strided(b.input(1, 2 * rate), channels, 2)),
+            lambda x=x, rate=rate, extra=extra, channels=channels: (
+                x if extra else b.add(x, b.strided(b.input(1, 2 * rate), channels, 2))
+            ),
         )()
     b.pick(b.audio, lambda y: b.affine(b.audio(y) and b.ops[-1].name), lambda y: b.transposed(y, 1, 2))(x)
     return b.graph()
+
+
+SMALL = {
+    "paired blocks": lambda: hifigan(64, kernels=(3, 5), dilations=(1, 3)),
+    "unpaired blocks": lambda: hifigan(20, (3,), (3, 5, 7), (1, 2), paired=False),
+    "anti-aliased": lambda: bigvgan(48, (4,)),
+    "codes, short audio": lambda: codec(64),
+    "depthwise, noise": lambda: codec(96, (2, 2), depthwise=True),
+    "norms, long audio": lambda: styled(20),
+    "far taps": far_taps,
+}
+WIDE = {
+    "HiFi-GAN, 256 to 16 channels": lambda: hifigan(512, (2, 1, 2, 1, 2)),
+    "HiFi-GAN, five blocks": lambda: hifigan(190, (5, 2), (1, 3, 5, 7, 3), (2, 20), paired=False),
+    "BigVGAN, 384 to 24": lambda: bigvgan(768, (2, 1, 2, 1, 2)),
+    "DAC, 384 to 48": lambda: codec(768, (2, 3, 1, 2)),
+    "SNAC, 512 to 64": lambda: codec(1024, (2, 2, 1, 2), depthwise=True),
+    "norms, 130 channels": lambda: styled(130),
+}
+"""Between them, they take every tile."""

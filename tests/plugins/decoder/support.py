@@ -12,11 +12,16 @@ from trtwave.models.native.kernels import Kernels
 from trtwave.models.segment import Segment
 
 
-@contextmanager
-def opened(path, graph, denoiser=None):
+def library_of(path, graph, denoiser=None):
+    """The library with a graph's table, and the packed weights."""
     spec = SimpleNamespace(inputs=graph.inputs, hop=graph.signals[graph.output].rate)
     packed = DecoderLibrary.pack(SimpleNamespace(graph=graph))
-    with closing(Kernels(DecoderLibrary(path, spec, denoiser, packed), packed, 0, variant="generator", rows=1)) as kernels:
+    return DecoderLibrary(path, spec, denoiser, packed), packed
+
+
+@contextmanager
+def opened(path, graph, denoiser=None):
+    with closing(Kernels(*library_of(path, graph, denoiser), 0, variant="generator", rows=1)) as kernels:
         yield kernels
 
 
@@ -29,10 +34,6 @@ def random_inputs(graph, frames, seed=0):
     }
 
 
-def frames_of(inputs):
-    return inputs["input0"].shape[1]
-
-
 def exact(graph, inputs):
     """All the samples that the graph gives, and silence for those that its frames lack."""
     with torch.inference_mode():
@@ -42,8 +43,9 @@ def exact(graph, inputs):
 
 def segment_of(graph, inputs, skip=0, keep=None, **options):
     _, hop, overhang = graph.signals[graph.output]
-    samples = hop * keep if keep else hop * (frames_of(inputs) - skip) + max(overhang, 0)
-    return Segment(inputs, np.full(samples, np.nan, np.float32), frames_of(inputs), skip, **options)
+    frames = next(inputs[each.name].shape[1] // each.rate for each in graph.given if each.rate)
+    samples = hop * keep if keep else hop * (frames - skip) + max(overhang, 0)
+    return Segment(inputs, np.full(samples, np.nan, np.float32), frames, skip, **options)
 
 
 def run(kernels, graph, utterances, tactic, **options):
@@ -67,7 +69,10 @@ def check(path, graph, lengths, min_snr):
     """
     utterances = [random_inputs(graph, frames) for frames in lengths]
     expected, by_family, worst = [exact(graph, inputs) for inputs in utterances], {}, np.inf
-    hop, spoilt = graph.signals[graph.output].rate, [{name: x * np.nan for name, x in each.items()} for each in utterances]
+    hop, spoilt = (
+        graph.signals[graph.output].rate,
+        [{name: x * np.nan for name, x in each.items()} for each in utterances],
+    )
     with opened(path, graph) as kernels:
         for tactic in tactics_of(kernels):
             audio = run(kernels, graph, utterances, tactic.id)
@@ -82,6 +87,8 @@ def check(path, graph, lengths, min_snr):
             run(kernels, graph, spoilt[:1] * len(kept), tactic.id)
             pieces = [segment_of(graph, utterances[0], skip, keep) for skip, keep in kept]
             kernels.run(pieces, tactic.id)
-            assert same([each.out for each in pieces], [audio[0][skip * hop :][: keep * hop] for skip, keep in kept]), tactic.name
+            assert same([each.out for each in pieces], [audio[0][skip * hop :][: keep * hop] for skip, keep in kept]), (
+                tactic.name
+            )
             worst = min(worst, found)
     return worst

@@ -1,213 +1,237 @@
-"""Every tactic on a GPU, against the fp32 reference."""
+"""Every tactic against PyTorch: on a GPU, and the portable ones also compiled for the CPU, which CI can run."""
 
-from contextlib import closing, contextmanager
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from tests.plugins.hifigan.support import LARGE, SMALL
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tests.models.hifigan.support import random_generator, random_mel, sensitive_case
+from tests.graph.random_graphs import random_decoder
+from tests.plugins.decoder import graphs
+from tests.plugins.decoder.graphs import SMALL, WIDE
+from tests.plugins.decoder.support import check, exact, opened, random_inputs, run, same, segment_of, tactics_of
 from tests.support import snr
 from trtwave.audio.denoiser import Denoiser
 from trtwave.audio.settings import MelSettings
 from trtwave.core import driver
 from trtwave.core.gpu import find_gpu
 from trtwave.errors import EngineError
-from trtwave.models.hifigan.cuda.library import HifiGanLibrary
-from trtwave.models.hifigan.model import HifiGan
-from trtwave.models.native.kernels import Kernels
+from trtwave.graph import ops
 from trtwave.models.native.launcher import FALLBACK_TACTIC
+from trtwave.models.noise import noise
 from trtwave.models.segment import DeviceBuffer, Segment
 
-pytestmark = pytest.mark.gpu
-
-SPECS = SMALL | LARGE
-LENGTHS = (1, 150, 2, 37)
 RANDOM_DB = 55
 """A single wrong row of a stage costs more than the margin that this leaves to fp16."""
 
 
-@cache
-def generator(name):
-    return random_generator(SPECS[name], normalises=name == "SpeechT5")
+def on_gpu(*values):
+    return [pytest.param(value, marks=pytest.mark.gpu) for value in values]
 
 
-def mels_of(model, lengths=LENGTHS):
-    return [random_mel(model.spec, frames, seed=frames) for frames in lengths]
+def library_for(request):
+    """The engine for the CPU, for this GPU, or for an older architecture, which runs from its PTX."""
+    if request.param == "host":
+        return request.getfixturevalue("on_host")
+    if request.param != "gpu" and find_gpu().arch < request.param:
+        pytest.skip(f"needs sm_{request.param} or later")
+    return request.getfixturevalue("compiled")(None if request.param == "gpu" else request.param).path
 
 
-def exact(model, mels):
-    """cuDNN is left out because it is slow to plan each new shape."""
-    reference = model.reference("cuda")
-    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=False):
-        return [reference(torch.from_numpy(mel)[None].cuda())[0].cpu().numpy() for mel in mels]
+engine = pytest.fixture(scope="module", params=["host", *on_gpu("gpu")], name="engine")(library_for)
+any_code = pytest.fixture(scope="module", params=["host", *on_gpu("gpu", 75, 86)], name="any_code")(library_for)
+gpu_code = pytest.fixture(scope="module", params=on_gpu("gpu", 75, 86), name="gpu_code")(library_for)
 
 
-def segments_of(kernels, mels, **options):
-    hop = kernels.library.spec.hop
-    return [
-        Segment({"mel": mel}, np.full(mel.shape[1] * hop, np.nan, np.float32), mel.shape[1], **options) for mel in mels
-    ]
+@pytest.mark.parametrize("name", SMALL)
+def test_each_kind_of_decoder(any_code, name):
+    check(any_code, SMALL[name](), (70, 2), RANDOM_DB)
 
 
-def run(kernels, mels, tactic, **options):
-    segments = segments_of(kernels, mels, **options)
-    kernels.run(segments, tactic)
-    return [segment.out for segment in segments]
+@pytest.mark.parametrize("name", WIDE)
+def test_every_tile(gpu_code, name):
+    print(name, check(gpu_code, WIDE[name](), (150, 2, 37), RANDOM_DB))
 
 
-def same(first, second):
-    return all(np.array_equal(*pair) for pair in zip(first, second, strict=True))
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.integers(12, 60))
+def test_random_graphs(any_code, seed, frames):
+    check(any_code, graphs.random_graph(seed), (frames, 12), min_snr=50)
 
 
-def tactics_of(kernels):
-    return [tactic for tactic in kernels.library.tactics() if not kernels.unsupported(tactic.id)]
+@pytest.mark.parametrize("seed", range(12))
+def test_graphs_imported_from_random_modules(any_code, seed):
+    model = random_decoder(seed)
+    check(any_code, model.graph, (model.spec.min_frames + 30, model.spec.min_frames + 3), min_snr=50)
 
 
-def worst_by_tactic(kernels, mels, expected):
-    return {
-        tactic.id: round(float(np.min(list(map(snr, expected, run(kernels, mels, tactic.id))))), 1)
-        for tactic in tactics_of(kernels)
-    }
+@pytest.mark.parametrize("count", [33, 70])
+def test_each_of_many_segments_finds_its_own_tiles(engine, count):
+    graph = graphs.hifigan(16, (64,), (3,), (1,))
+    utterances = [random_inputs(graph, 1 + index % 7, index) for index in range(count)]
+    with opened(engine, graph) as kernels:
+        tactic = kernels.default_tactic(100)
+        for inputs, audio in zip(utterances, run(kernels, graph, utterances, tactic), strict=True):
+            assert snr(exact(graph, inputs), audio) >= RANDOM_DB
 
 
-@pytest.fixture
-def opened(compiled):
-    @contextmanager
-    def open_kernels(model, arch=None, denoiser=None):
-        library = HifiGanLibrary(compiled(arch or find_gpu().arch).path, model.spec, denoiser)
-        with closing(Kernels(library, library.pack(model), 0, variant=library.VARIANTS[0], rows=1)) as kernels:
-            yield kernels
-
-    return open_kernels
+@pytest.mark.gpu
+def test_more_segments_than_one_launch_holds(compiled):
+    graph = SMALL["norms, long audio"]()
+    utterances = [random_inputs(graph, frames) for frames in (3, 9, 4)]
+    with opened(compiled().path, graph) as kernels:
+        assert same(run(kernels, graph, utterances * 700, 1), run(kernels, graph, utterances, 1) * 700)
 
 
-@pytest.mark.parametrize("name", SPECS)
-def test_every_tactic_matches_the_reference(opened, name):
-    model = generator(name)
-    with opened(model) as kernels:
-        found = worst_by_tactic(kernels, mels_of(model), exact(model, mels_of(model)))
-        assert find_gpu().arch != 90 or len(found) == len(kernels.library.tactics())
-    print(name, found)
-    assert all(db >= RANDOM_DB for db in found.values()), found
-
-
-@pytest.mark.parametrize("arch", [75, 86])
-def test_the_code_for_older_gpus_runs_from_its_ptx(opened, arch):
-    if find_gpu().arch < arch:
-        pytest.skip(f"needs sm_{arch} or later")
-    model = generator("V1")
-    with opened(model, arch) as kernels:
-        found = worst_by_tactic(kernels, mels_of(model), exact(model, mels_of(model)))
-        assert all("sm_90" in kernels.unsupported(each.id) for each in kernels.library.tactics() if not each.portable)
-    assert all(db >= RANDOM_DB for db in found.values()), found
-
-
-@pytest.mark.parametrize("name", SPECS)
-def test_a_family_gives_the_same_bits_alone_and_in_any_batch(opened, name):
-    mels, by_family = mels_of(generator(name)), {}
-    with opened(generator(name)) as kernels:
-        for tactic in tactics_of(kernels):
-            alone = [run(kernels, [mel], tactic.id)[0] for mel in mels]
-            assert same(alone, by_family.setdefault(tactic.family, alone)), tactic
-            assert same(alone, run(kernels, mels, tactic.id)), tactic
-            assert same(alone[::-1], run(kernels, mels[::-1], tactic.id)), tactic
-
-
-def test_every_run_that_fills_the_gpu_gives_the_same_bits(opened):
-    mels, by_family = mels_of(generator("V1"), [862, 861, 430]), {}
-    with opened(generator("V1")) as kernels:
-        for tactic in tactics_of(kernels) * 5:
-            audio = run(kernels, mels, tactic.id)
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", WIDE)
+def test_every_run_that_fills_the_gpu_gives_the_same_bits(compiled, name):
+    graph, by_family = WIDE[name](), {}
+    utterances = [random_inputs(graph, frames) for frames in (6000, 5999, 430)]
+    with opened(compiled().path, graph) as kernels:
+        for tactic in tactics_of(kernels) * 3:
+            audio = run(kernels, graph, utterances, tactic.id)
             assert same(audio, by_family.setdefault(tactic.family, audio)), tactic
 
 
-def test_a_piece_with_its_context_has_the_bits_of_the_whole_utterance(opened):
-    model = generator("V2")
-    (mel,), hop, context = mels_of(model, [100]), model.spec.hop, model.spec.receptive_field
-    window = mel[:, 40 - context.left : 47 + context.right]
-    piece = Segment({"mel": window}, np.empty(7 * hop, np.float32), window.shape[1], context.left)
-    with opened(model) as kernels:
-        for tactic in tactics_of(kernels):
-            kernels.run([piece], tactic.id)
-            assert np.array_equal(piece.out, run(kernels, [mel], tactic.id)[0][40 * hop : 47 * hop])
+def test_noise_that_is_left_out_is_drawn_by_position(engine):
+    graph = SMALL["depthwise, noise"]()
+    inputs, options = random_inputs(graph, 9), {"seed": 2**63 + 5, "sigma": 0.7, "position": 3}
+    for index, each in enumerate(graph.noise):
+        drawn = noise(options["seed"], options["sigma"], (index << 48) + each.length(3), each.length(9))
+        inputs[each.name] = np.float32(drawn)[None]
+    with opened(engine, graph) as kernels:
+        (audio,) = run(kernels, graph, [{each.name: inputs[each.name] for each in graph.given}], 1, **options)
+    assert snr(exact(graph, inputs), audio) >= RANDOM_DB
 
 
-def test_gpu_buffers_give_the_bits_of_host_buffers(opened):
-    model = generator("V2")
-    (mel,) = mels_of(model, [20])
-    wide, out = torch.from_numpy(mel).cuda(), torch.empty(15 * model.spec.hop, device="cuda")
-    segment = Segment(
-        {"mel": DeviceBuffer(wide.data_ptr(), (80, 15), 20)}, DeviceBuffer(out.data_ptr(), out.shape, 1), 15
-    )
-    with opened(model) as kernels:
-        kernels.run([segment], FALLBACK_TACTIC, stream=0)
-        assert same([out.cpu().numpy()], run(kernels, [mel[:, :15]], FALLBACK_TACTIC))
-
-
-def test_the_denoiser_matches_the_one_on_the_host(opened):
-    model, denoiser = generator("V2"), Denoiser(np.linspace(9, 1, 513, dtype=np.float32), MelSettings())
-    mels = mels_of(model, [30, 5])
-    with opened(model, denoiser=denoiser) as kernels:
-        plain, denoised = (run(kernels, mels, FALLBACK_TACTIC, denoise=strength) for strength in (0, 0.1))
+def test_the_denoiser_matches_the_one_on_the_host_for_any_kept_frames(engine):
+    graph = graphs.hifigan(16, (16,), (3,), (1,))
+    denoiser = Denoiser(np.linspace(9, 1, 33, dtype=np.float32), MelSettings(n_fft=64, hop=16, window=64, bands=20))
+    utterances = [random_inputs(graph, frames) for frames in (60, 5)]
+    with opened(engine, graph, denoiser) as kernels:
+        plain, denoised = (run(kernels, graph, utterances, 1, denoise=strength) for strength in (0, 0.1))
+        run(kernels, graph, [random_inputs(graph, 70)], 1)
+        kernels.run([piece := segment_of(graph, utterances[0], 30, 2, denoise=0.1)], 1)
+    assert np.array_equal(piece.out, denoised[0][30 * 16 : 32 * 16])
     for before, after in zip(plain, denoised, strict=True):
         assert snr(before, after) < 40
         assert snr(denoiser(before, 0.1), after) >= 90
 
 
-@pytest.mark.parametrize("name", ["V3, with Piper's input", *SMALL])
-def test_a_nan_stays_in_its_own_utterance_and_its_own_call(opened, name):
-    mels, spoilt = (mels_of(generator(name), [9, 10, 11]) for _ in range(2))
-    spoilt[1][2, [0, -1]] = np.nan
-    with opened(generator(name)) as kernels:
+@pytest.mark.parametrize(
+    ("name", "spoilt", "value"),
+    [
+        ("unpaired blocks", "input0", np.nan),
+        ("norms, long audio", "input1", -np.inf),
+        ("norms, long audio", "input2", np.nan),
+        *(("codes, short audio", "input0", code) for code in (-1, 50, 0.5, np.nan)),
+    ],
+)
+def test_a_wrong_value_is_reported_and_stays_in_its_own_utterance(engine, name, spoilt, value):
+    graph = SMALL[name]()
+    clean, utterances = ([random_inputs(graph, frames) for frames in (9, 40, 11)] for _ in range(2))
+    utterances[1][spoilt][-1, -1] = value
+    with opened(engine, graph) as kernels:
+        segments = [segment_of(graph, each, keep=9) for each in utterances]
+        outcomes = kernels.run(segments, FALLBACK_TACTIC)
+        assert outcomes[0] == (clean[0]["input0"].min(), clean[0]["input0"].max(), True)
+        assert outcomes[1].high == np.inf
+        assert outcomes[2].audio_finite
+        for segment, audio in zip(segments[::2], run(kernels, graph, clean[::2], FALLBACK_TACTIC), strict=True):
+            assert np.array_equal(segment.out, audio[: len(segment.out)])
+
+
+@pytest.mark.parametrize("function", ["tanh", "sigmoid", "clamp", "elu", "exp", "reciprocal", "snake", "leaky_relu"])
+def test_an_overflow_of_fp16_is_not_hidden_by_a_function(engine, function):
+    b = graphs.Builder()
+    b.conv(b.input(4), 8)
+    b.ops[-1].bias[3] = -1e5
+    graph = b.audio(b.conv(b.activation(b.ops[-1].name, function, slope=0.9), 8, 3))
+    with opened(engine, graph) as kernels:
+        assert not kernels.run([segment_of(graph, random_inputs(graph, 5))], FALLBACK_TACTIC)[0].audio_finite
+
+
+def test_the_input_is_not_rounded_to_fp16(engine):
+    """The model takes the difference of two large inputs, of which fp16 would keep little."""
+    b = graphs.Builder()
+    difference = b.op(ops.Conv, b.input(2), np.float32([[[1], [-1]]] * 8), np.zeros(8, np.float32))
+    graph = b.audio(b.activation(difference))
+    inputs = {"input0": 300 + random_inputs(graph, 50)["input0"]}
+    with opened(engine, graph) as kernels:
+        assert snr(exact(graph, inputs), run(kernels, graph, [inputs], FALLBACK_TACTIC)[0]) >= RANDOM_DB
+
+
+def test_snake_is_accurate_for_large_arguments(engine):
+    """Up to 4,000 radians. The inputs are exact in fp16, and small beside the sine's square."""
+    b = graphs.Builder()
+    b.op(ops.Activation, b.input(1), "snake", (np.float32([4000]), np.float32([1])))
+    x = np.linspace(-1, 1, 2049, dtype=np.float32)
+    with opened(engine, b.graph()) as kernels:
+        (audio,) = run(kernels, b.graph(), [{"input0": x[None]}], FALLBACK_TACTIC)
+    np.testing.assert_allclose(audio, x + np.sin(4000 * np.float64(x)) ** 2, rtol=0, atol=3e-4)
+
+
+def test_a_norm_is_accurate_beside_a_large_mean(engine):
+    b = graphs.Builder()
+    graph = b.audio(b.op(ops.InstanceNorm, b.input(3)))
+    inputs = {"input0": 1000 + np.round(2 * random_inputs(graph, 5000)["input0"])}
+    with opened(engine, graph) as kernels:
+        assert snr(exact(graph, inputs), run(kernels, graph, [inputs], FALLBACK_TACTIC)[0]) >= 70
+
+
+def test_decoders_that_share_a_workspace_keep_their_own_audio(engine):
+    small, large = SMALL["unpaired blocks"](), SMALL["codes, short audio"]()
+    few, many = [random_inputs(small, 20)], [random_inputs(large, 40)]
+    with opened(engine, small) as first:
+        before = run(first, small, few, FALLBACK_TACTIC)
+        with opened(engine, large) as second:
+            assert snr(exact(large, many[0]), run(second, large, many, FALLBACK_TACTIC)[0]) >= RANDOM_DB
+        assert same(run(first, small, few, FALLBACK_TACTIC), before)
+
+
+def test_a_bad_call_is_an_error_and_the_next_one_works(engine):
+    graph = SMALL["unpaired blocks"]()
+    segment = segment_of(graph, random_inputs(graph, 5))
+    with opened(engine, graph) as kernels:
+        with pytest.raises(EngineError, match="tactic 99 is not one of"):
+            kernels.run([segment], 99)
+        with pytest.raises(EngineError, match="null buffer"):
+            kernels.run([replace(segment, inputs={})], FALLBACK_TACTIC)
+        kernels.run([segment], FALLBACK_TACTIC)
+    assert snr(exact(graph, segment.inputs), segment.out) >= RANDOM_DB
+
+
+@pytest.mark.gpu
+def test_gpu_buffers_give_the_bits_of_host_buffers(compiled):
+    graph = SMALL["paired blocks"]()
+    mel = random_inputs(graph, 20)["input0"]
+    wide, out = torch.from_numpy(mel).cuda(), torch.empty(15 * 4, device="cuda")
+    buffers = {"input0": DeviceBuffer(wide.data_ptr(), (20, 15), 20)}, DeviceBuffer(out.data_ptr(), out.shape, 1)
+    with opened(compiled().path, graph) as kernels:
+        kernels.run([Segment(*buffers, 15)], FALLBACK_TACTIC, stream=0)
+        assert same([out.cpu().numpy()], run(kernels, graph, [{"input0": mel[:, :15]}], FALLBACK_TACTIC))
+
+
+@pytest.mark.gpu
+def test_a_new_length_takes_no_memory(compiled):
+    graph = SMALL["unpaired blocks"]()
+    mel = random_inputs(graph, 2048)["input0"]
+    with opened(compiled().path, graph) as kernels:
         for tactic in tactics_of(kernels):
-            clean, segments = run(kernels, mels, tactic.id), segments_of(kernels, spoilt)
-            outcomes = kernels.run(segments, tactic.id)
-            assert [outcome.audio_finite for outcome in outcomes] == [True, False, True]
-            assert outcomes[0][:2] == (mels[0].min(), mels[0].max())
-            assert outcomes[1].high == np.inf
-            assert same([segment.out for segment in segments[::2]], clean[::2])
-            assert same(run(kernels, mels, tactic.id), clean)
-
-
-def test_an_overflow_of_fp16_is_reported_and_not_clipped_by_tanh(opened):
-    model = generator("tiny, with an odd stride")
-    loud = model.weights | {"resblocks.5.convs2.1.bias": np.float32([1e5, 0, 0, 0])}
-    with opened(HifiGan(model.spec, loud)) as kernels:
-        for tactic in tactics_of(kernels):
-            assert not kernels.run(segments_of(kernels, mels_of(model, [5])), tactic.id)[0].audio_finite
-
-
-def test_a_new_length_takes_no_memory(opened):
-    model = generator("tiny, with an odd stride")
-    (mel,) = mels_of(model, [2048])
-    with opened(model) as kernels:
-        run(kernels, [mel], FALLBACK_TACTIC)
+            run(kernels, graph, [{"input0": mel}], tactic.id)
         before = driver.memory_in_use(0)
         for frames in range(1, 2048, 11):
-            run(kernels, [mel[:, :frames]], kernels.default_tactic(frames))
+            run(kernels, graph, [{"input0": mel[:, :frames]}], kernels.default_tactic(frames))
         assert driver.memory_in_use(0) <= before
 
 
-def test_each_stage_is_timed(opened):
-    with opened(generator("V2")) as kernels:
-        times = kernels.time_layers(segments_of(kernels, mels_of(generator("V2"))), FALLBACK_TACTIC)
-    assert times.shape == (4, 2)
+@pytest.mark.gpu
+def test_each_group_is_timed(compiled):
+    graph = SMALL["paired blocks"]()
+    with opened(compiled().path, graph) as kernels:
+        times = kernels.time_layers([segment_of(graph, random_inputs(graph, 50))], FALLBACK_TACTIC)
+    assert times.shape == (7, 1)  # The input, the first convolution, two stages of two groups, and the audio.
     assert np.all(times > 0)
-
-
-def test_a_bad_call_is_an_error_and_the_next_one_works(opened):
-    model = generator("tiny, with an odd stride")
-    mels = mels_of(model, [5])
-    with opened(model) as kernels:
-        with pytest.raises(EngineError, match="tactic 99 is not one of"):
-            run(kernels, mels, 99)
-        assert snr(exact(model, mels), run(kernels, mels, FALLBACK_TACTIC)) >= RANDOM_DB
-
-
-def test_the_input_is_not_rounded_to_fp16(opened):
-    model, mel = sensitive_case()
-    with opened(model) as kernels:
-        assert min(worst_by_tactic(kernels, [mel], exact(model, [mel])).values()) >= RANDOM_DB

@@ -1,31 +1,20 @@
-"""The compiled launcher, as far as it goes without a GPU."""
+"""The compiled engine, as far as it goes without a GPU."""
 
-import ctypes
 import re
 import subprocess
-from dataclasses import replace
 
+import numpy as np
 import pytest
-from tests.plugins.hifigan.support import LARGE, SMALL
 
-from tests.models.hifigan.support import TINY, V1, V2, V3, random_generator
+from tests.plugins.decoder import graphs
+from tests.plugins.decoder.support import library_of
 from trtwave.core.toolchain import PLUGINS
-from trtwave.errors import EngineError
-from trtwave.models.hifigan.cuda import launcher
-from trtwave.models.hifigan.cuda.library import HifiGanLibrary
-from trtwave.models.hifigan.spec import Block, Stage
-from trtwave.models.native.launcher import check
+from trtwave.errors import EngineError, InputError
+from trtwave.lowering import pack, steps
+from trtwave.models.decoder.library import DecoderLibrary
 
-OUTSIDE = {
-    "1025 input channels": replace(TINY, bands=1025),
-    "2050 channels": replace(TINY, channels=2050),
-    "4160 samples in a frame": replace(TINY, hop=4160, stages=(Stage(64, 64), Stage(65, 65))),
-    "9 stages": replace(V1, hop=1, stages=(Stage(1, 1),) * 9),
-    "5 residual blocks": replace(TINY, blocks=TINY.blocks[:1] * 5),
-    "65 taps in conv_pre": replace(TINY, outer_kernel=65),
-    "130 taps in an upsampler": replace(TINY, hop=2, stages=(Stage(2, 130),)),
-    "258 steps": replace(TINY, blocks=(Block(5, (1, 129)),)),
-}
+HOPPER_BYTES, TURING_BYTES = 227 << 10, 64 << 10
+UNFUSED, LARGE, PORTABLE_LARGE = 10, 13, 3
 
 
 @pytest.fixture(scope="module")
@@ -33,21 +22,25 @@ def hopper(compiled):
     return compiled(90)
 
 
-def check_weights(hopper, spec, packed):
-    functions = HifiGanLibrary(hopper.path, spec).functions
-    check(functions, functions.trtwave_hifigan_check_weights(launcher.Shape.of(spec), launcher.Weights.of(packed)))
+@pytest.fixture(scope="module")
+def v1(hopper):
+    return library_of(hopper.path, graphs.hifigan(512, (8, 8, 2, 2)))[0]
 
 
-def test_ctypes_and_a_c_compiler_agree_on_the_header():
-    facts = []
-    for struct in (launcher.Stage, launcher.Block, launcher.Shape, launcher.Weights):
-        name = f"trtwave_hifigan_{struct.__name__.lower()}"
-        facts.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
-        facts += [f"offsetof({name}, {field}) == {getattr(struct, field).offset}" for field, _ in struct._fields_]
-    source = '#include "hifigan/hifigan.h"\n' + "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
+def test_python_and_a_c_compiler_agree_on_the_header():
+    numbers = {
+        "TABLE_VERSION": pack.TABLE_VERSION,
+        "MAX_TERMS": steps.MAX_TERMS,
+        "MAX_LANES": steps.MAX_LANES,
+        "NONE": pack.NONE,
+        **{kind.name: kind.value for kind in steps.Kind},
+        **{(name or "identity").upper(): index for index, name in enumerate(pack.FUNCTIONS)},
+        **{name.replace("constant", "zeros").upper(): index for index, name in enumerate(pack.MODES)},
+    }
+    facts = "".join(f'_Static_assert(TRTWAVE_{name} == {number}, "{name}");\n' for name, number in numbers.items())
     includes = f"-I{PLUGINS}", f"-I{PLUGINS / 'include'}"
     command = ["gcc", "-std=c11", "-Wall", "-Werror", "-fsyntax-only", *includes, "-xc", "-"]
-    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    done = subprocess.run(command, input=f'#include "decoder/decoder.h"\n{facts}', capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -61,8 +54,8 @@ def test_no_chain_spills_a_register(hopper):
     assert set(spills) == {"0"}
 
 
-def test_tactic_ids_are_those_that_records_hold(hopper):
-    assert {tactic.id: (tactic.name, tactic.portable) for tactic in HifiGanLibrary(hopper.path, V1).tactics()} == {
+def test_tactic_ids_are_those_that_records_hold(v1):
+    assert {tactic.id: (tactic.name, tactic.portable) for tactic in v1.tactics()} == {
         1: ("mma_unfused", True),
         2: ("mma_small", True),
         3: ("mma_large", True),
@@ -73,34 +66,35 @@ def test_tactic_ids_are_those_that_records_hold(hopper):
     }
 
 
-@pytest.mark.parametrize("name", SMALL)
-def test_python_packs_what_the_launcher_expects(hopper, name):
-    packed = HifiGanLibrary.pack(random_generator(SMALL[name]))
-    check_weights(hopper, SMALL[name], packed)
-    for key, array in packed.items():
-        with pytest.raises(EngineError, match="not match the shape"):
-            check_weights(hopper, SMALL[name], packed | {key: array[:-1]})
+def test_blocks_run_side_by_side_and_fused_where_they_fit(v1):
+    ends = 4  # The input, the first and the last convolution, and the copy out.
+    assert v1.launches(UNFUSED, HOPPER_BYTES) == ends + 4 * (1 + 6)
+    assert v1.launches(LARGE, HOPPER_BYTES) == ends + (1 + 3) + (1 + 3) + (1 + 2) + (1 + 1)
+    assert v1.launches(PORTABLE_LARGE, TURING_BYTES) == ends + 2 * (1 + 6) + 2 * (1 + 3)
 
 
-@pytest.mark.parametrize("what", OUTSIDE)
-def test_python_and_the_launcher_give_the_same_reason_for_an_unsupported_model(hopper, what):
-    reason = HifiGanLibrary.unsupported(OUTSIDE[what])
-    assert reason.startswith(f"the model has {what}")
-    with pytest.raises(EngineError, match=re.escape(reason)):
-        check_weights(hopper, OUTSIDE[what], HifiGanLibrary.pack(random_generator()))
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_snake_and_depthwise_taps_are_fused_into_chains(hopper, depthwise):
+    library, _ = library_of(hopper.path, graphs.codec(128, (2,), depthwise))
+    assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == 5
 
 
-def test_the_published_sizes_are_supported():
-    assert not any(map(HifiGanLibrary.unsupported, LARGE.values()))
+def test_a_frame_takes_at_most_ten_signals_and_its_audio(v1):
+    one, more = (v1.bytes_needed(v1.VARIANTS[0], rows) for rows in (1, 1001))
+    assert 7 < ((more - one) / 1000 - 256 * 2 * 4) / (256 * 32 * 2) < 10.1
 
 
-@pytest.mark.parametrize(("spec", "gap"), [(V1, 4), (V3, 5), (LARGE["SpeechT5"], 7), (replace(V1, outer_kernel=11), 5)])
-def test_the_gap_is_the_longest_reach_of_any_convolution(hopper, spec, gap):
-    assert HifiGanLibrary(hopper.path, spec).gap == gap
+@pytest.mark.parametrize(
+    ("change", "reason"), [(lambda table: table[:-4], "cut short"), (lambda table: table + 1, "another version")]
+)
+def test_a_damaged_table_is_refused(hopper, change, reason):
+    library, packed = library_of(hopper.path, graphs.far_taps())
+    with pytest.raises(EngineError, match=reason):
+        DecoderLibrary(hopper.path, library.spec, None, packed | {"table": change(packed["table"])}).rows([1])
 
 
-@pytest.mark.parametrize(("spec", "last_width"), [(V1, 32), (V2, 8)], ids=["V1", "V2"])
-def test_a_frame_takes_seven_unpadded_signals_and_its_audio(hopper, spec, last_width):
-    library = HifiGanLibrary(hopper.path, spec)
-    one, more = (library.bytes_needed(library.VARIANTS[0], rows) for rows in (1, 1001))
-    assert (more - one) / 1000 == pytest.approx(256 * (7 * last_width * 2 + 2 * 4) + 80 * 4, rel=0.01)
+def test_a_weight_beyond_fp16_is_named(hopper):
+    graph = graphs.far_taps()
+    graph.ops[0].weight[0] = np.float32(1e5)
+    with pytest.raises(InputError, match=r"a weight of conv0 .* --precision fp32"):
+        library_of(hopper.path, graph)

@@ -52,7 +52,7 @@ def test_c_reads_a_segment_as_python_packs_it_and_python_reads_an_outcome(tmp_pa
     """)
     subprocess.run(["gcc", f"-I{PLUGINS / 'include'}", "main.c", "-o", "main"], cwd=tmp_path, check=True)
     written = subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout
-    assert written == declared.SEGMENT.pack(*range(1, 17)) + declared.OUTCOME.pack(-1, 2, True)
+    assert written == declared.segment_record(2).pack(*range(1, 17), 0) + declared.OUTCOME.pack(-1, 2, True)
 
 
 def test_ctypes_and_a_c_compiler_agree_on_the_header():

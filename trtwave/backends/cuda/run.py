@@ -19,7 +19,8 @@ from trtwave.models.interface import Spec
 from trtwave.models.native.kernels import Kernels, Library
 from trtwave.models.native.launcher import ABI_VERSION, GROWTH_ROWS, OutOfMemoryError
 from trtwave.models.registry import format_for, spec_of
-from trtwave.models.segment import Outcome, Segment
+from trtwave.models.segment import Outcome, Segment, Stack
+from trtwave.models.native.stacks import Described, describe_stack
 
 LIBRARY = "libtrtwave.so"
 WEIGHTS = "packed.safetensors"
@@ -65,6 +66,9 @@ class CudaExecutor(Executor):
 
     def prepare(self, segment: Segment) -> None:
         segment.described = self.kernels.describe(segment)
+
+    def prepare_stack(self, stack: Stack) -> list[Described]:
+        return describe_stack(stack, self.kernels.describe(stack.first), self.kernels.library.slots)
 
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:
         if len(segments) == 1:

@@ -82,6 +82,7 @@ def install(record: Record, library: Library[Spec], folder: Path, profile: Profi
         traits,
         tactics_timed=sum(candidate.time_ms is not None for candidate in candidates),
         tuned_on=record.gpu,
+        details=traits.details | {name: "\n".join(lines) for name, lines in library.outline().items()},
         time_ms=next((choice.time_ms for choice in optimal if choice), None),
     )
 

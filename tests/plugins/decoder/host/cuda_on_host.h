@@ -49,7 +49,9 @@ To bits_as(From value) {
   return std::memcpy(&result, &value, sizeof result), result;
 }
 
-inline float __shfl_xor_sync(unsigned, float value, int distance) { return exchange(value)[threadIdx.x % 32 ^ distance]; }
+inline float __shfl_xor_sync(unsigned, float value, int distance) {
+  return exchange(value)[threadIdx.x % 32 ^ distance];
+}
 
 inline unsigned __ballot_sync(unsigned, bool vote) {
   unsigned mask = 0;
@@ -59,7 +61,9 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
 }
 
 template <class T>
-T __ldg(const T* address) { return *address; }
+T __ldg(const T* address) {
+  return *address;
+}
 #define __ldcg __ldg
 #define __ldca __ldg
 #define __popc __builtin_popcount
@@ -70,9 +74,13 @@ T __ldg(const T* address) { return *address; }
 #define __float_as_uint bits_as<unsigned>
 
 template <class T>
-void atomicMin(T* address, T value) { *address = min(*address, value); }
+void atomicMin(T* address, T value) {
+  *address = min(*address, value);
+}
 template <class T>
-void atomicMax(T* address, T value) { *address = max(*address, value); }
+void atomicMax(T* address, T value) {
+  *address = max(*address, value);
+}
 
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fsub_rn(float a, float b) { return a - b; }

@@ -9,7 +9,7 @@
 constexpr int kSharedBytes = 99 << 10;  // sm_86's
 
 namespace trtwave {
-thread_local float2 x[TRTWAVE_MAX_TRANSFORM];  // the denoiser's shared memory
+thread_local float2 transformed[TRTWAVE_MAX_TRANSFORM];  // the denoiser's shared memory
 namespace decoder {
 alignas(128) thread_local Cell shared_cells[kSharedBytes / sizeof(Cell)];
 std::vector<Tactic> hopper_tactics() { return {}; }
@@ -42,7 +42,12 @@ void suspend(State state) {
   if (std::exchange(fiber.started, true)) _longjmp(fiber.resume, 1);
   getcontext(&fiber.first);
   fiber.first.uc_stack = {fiber.stack, 0, sizeof fiber.stack};
-  makecontext(&fiber.first, +[] { for (;;) (*body)(), suspend(kEnded); }, 0);
+  makecontext(
+      &fiber.first,
+      +[] {
+        for (;;) (*body)(), suspend(kEnded);
+      },
+      0);
   setcontext(&fiber.first);
 }
 
@@ -82,7 +87,9 @@ void run_grid(dim3 blocks, unsigned threads, size_t shared_bytes, const std::fun
   }
 }
 
-cudaError_t cudaMalloc(void** memory, size_t bytes) { return *memory = std::memset(malloc(bytes), 0xff, bytes), cudaSuccess; }
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  return *memory = std::memset(malloc(bytes), 0xff, bytes), cudaSuccess;
+}
 cudaError_t cudaMallocHost(void** memory, size_t bytes) { return cudaMalloc(memory, bytes); }
 cudaError_t cudaFree(void* memory) { return free(memory), cudaSuccess; }
 cudaError_t cudaFreeHost(void* memory) { return cudaFree(memory); }

@@ -9,7 +9,9 @@ struct Grid {
 };
 
 template <class Kernel>
-cudaFuncAttributes allow_shared_bytes(Kernel, int) { return {}; }
+cudaFuncAttributes allow_shared_bytes(Kernel, int) {
+  return {};
+}
 
 struct Queue {
   explicit Queue(cudaStream_t) {}
