@@ -62,8 +62,9 @@ __device__ __forceinline__ void pin(uint32_t* pairs) {
 #define WGMMA_SUMS_144(F) WGMMA_SUMS_136(F) F(68, 69, 70, 71)
 #define WGMMA_SUMS_152(F) WGMMA_SUMS_144(F) F(72, 73, 74, 75)
 #define WGMMA_SUMS_160(F) WGMMA_SUMS_152(F) F(76, 77, 78, 79)
-#define WGMMA_SUMS_256(F) WGMMA_SUMS_160(F) \
-  F(80, 81, 82, 83) F(84, 85, 86, 87) F(88, 89, 90, 91) F(92, 93, 94, 95) \
+#define WGMMA_SUMS_192(F) WGMMA_SUMS_160(F) \
+  F(80, 81, 82, 83) F(84, 85, 86, 87) F(88, 89, 90, 91) F(92, 93, 94, 95)
+#define WGMMA_SUMS_256(F) WGMMA_SUMS_192(F) \
   F(96, 97, 98, 99) F(100, 101, 102, 103) F(104, 105, 106, 107) F(108, 109, 110, 111) \
   F(112, 113, 114, 115) F(116, 117, 118, 119) F(120, 121, 122, 123) F(124, 125, 126, 127)
 #define NAMES(i, j, k, l) ", %" #i ", %" #j ", %" #k ", %" #l
@@ -99,6 +100,7 @@ DEFINE_WGMMA(136, 68, 69, 70, 71, 72)
 DEFINE_WGMMA(144, 72, 73, 74, 75, 76)
 DEFINE_WGMMA(152, 76, 77, 78, 79, 80)
 DEFINE_WGMMA(160, 80, 81, 82, 83, 84)
+DEFINE_WGMMA(192, 96, 97, 98, 99, 100)
 DEFINE_WGMMA(256, 128, 129, 130, 131, 132)
 // clang-format on
 

@@ -117,7 +117,7 @@ class _Fuser:
             channels = self.graph.signals[name].channels
             part = mixes.broadcast(self.values[name], signal._replace(channels=channels), name)
             placing = np.eye(signal.channels, channels, -first, np.float32)
-            joined, first = product(op.name, placing, part, joined and Term(joined)), first + channels
+            joined, first = product(op.name, placing, part, Term(joined) if joined else None), first + channels
         assert joined
         return joined
 

@@ -109,7 +109,7 @@ def _constants_of(step: Step) -> list[Floats]:
         case Kind.ANTIALIAS, (up, down, frequency, gain), _:
             return [up, down, _padded(np.stack([_in_turns(frequency), gain], 1), 0, CELL)]
         case Kind.NORMALISE, _, Mix() as after:
-            return [_coefficients(after, CELL), np.float32([step.epsilon])]
+            return [_coefficients(after, CELL), np.array([step.epsilon], np.float32)]
         case Kind.AUDIO, (bias,), Mix() as after:
             coefficients = _coefficients(after, 1)[0]
             coefficients[1] += coefficients[0] * bias[0]

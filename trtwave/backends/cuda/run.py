@@ -18,9 +18,9 @@ from trtwave.errors import EngineError, TrtwaveWarning
 from trtwave.models.interface import Spec
 from trtwave.models.native.kernels import Kernels, Library
 from trtwave.models.native.launcher import ABI_VERSION, GROWTH_ROWS, OutOfMemoryError
+from trtwave.models.native.stacks import describe_stack
 from trtwave.models.registry import format_for, spec_of
-from trtwave.models.segment import Outcome, Segment, Stack
-from trtwave.models.native.stacks import Described, describe_stack
+from trtwave.models.segment import Described, Outcome, Segment, Stack
 
 LIBRARY = "libtrtwave.so"
 WEIGHTS = "packed.safetensors"

@@ -10,12 +10,12 @@ import numpy as np
 from trtwave.models.segment import Described, Stack
 
 _BUFFER = np.dtype([("data", "u8"), ("row_stride", "i8"), ("on_host", "i4")], align=True)
-_SCALARS = [("seed", "u8"), ("position", "i8"), ("sizes", "i4", 3), ("sigma", "f4"), ("denoise", "f4")]
+_SCALARS = [("seed", "u8"), ("position", "i8"), ("sizes", "i4", 3), ("sigma", "f4"), ("denoise", "f4"), ("tail", "i4")]
 
 
 @cache
 def _record(inputs: int) -> np.dtype[Any]:
-    """`trtwave_segment`, with this many input buffers."""
+    """`launcher.segment_record`, as a type of NumPy's."""
     return np.dtype([("inputs", _BUFFER, (inputs,)), ("out", _BUFFER), *_SCALARS], align=True)
 
 
