@@ -111,12 +111,17 @@ def check_rate(rate: int) -> None:
 
 
 def completed(**known: Any) -> MelSettings:
-    """The settings that are known, with stock values for the rest, changed only as far as it takes to fit them."""
+    """The settings that are known, with stock values for the rest, changed only as far as it takes to fit them.
+
+    A highest frequency of None is half the sample rate.
+    """
     hop = known.get("hop", MelSettings.hop)
     stock_window = MelSettings.window if hop < MelSettings.window else 4 * hop
     window = known.setdefault("window", known.get("n_fft", stock_window))
     known.setdefault("n_fft", max(MelSettings.n_fft, 1 << (window - 1).bit_length()))
-    known.setdefault("fmax", min(MelSettings.fmax, known.get("sample_rate", MelSettings.sample_rate) / 2))
+    nyquist = known.get("sample_rate", MelSettings.sample_rate) / 2
+    if known.setdefault("fmax", min(MelSettings.fmax, nyquist)) is None:
+        known["fmax"] = nyquist
     return MelSettings(**known)
 
 

@@ -1,99 +1,91 @@
-"""Looks settings up in a checkpoint and in the configs that go with it."""
+"""Chooses the configs that describe a checkpoint, and reads each as its toolkit does."""
 
-import math
-import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
-import numpy as np
-
-from trtwave.bundle.manifest import Fact
+from trtwave.audio.settings import MelSettings
 from trtwave.checkpoints.config_files import ConfigFile
 from trtwave.checkpoints.containers import Contents
-from trtwave.errors import TrtwaveWarning
+from trtwave.checkpoints.lookup import Lookup, Setting
+from trtwave.checkpoints.toolkits import AUTHORS, KEYS, TOOLKITS, Toolkit
+from trtwave.errors import InputError, TrtwaveWarning
 
 CHECKPOINT = "the checkpoint"
-NULLS = "none", "null", "~", ""
-
-_ELSEWHERE = re.compile("loss|discriminator|optim|pitch|energy|speaker_enc", re.IGNORECASE)
-"""Sections that use the names of a vocoder's settings for their own."""
-_REFERENCE = re.compile(r"\$\{(?:model\.)?\.*([\w.]+)\}|<(\w+)>")
-"""OmegaConf's `${sample_rate}`, and HyperPyYAML's `!ref <sample_rate>`."""
 
 
-class Setting(NamedTuple):
-    value: Any
-    origin: str
-    """As in `config.json: data.sampling_rate`."""
+class Source(Lookup):
+    """One config, with the toolkit that wrote it: the one whose mark it has, or else that of the tensors."""
 
-    @property
-    def text(self) -> str:
-        """A plain value as a short string. torch keeps a 1-D convolution's settings in tuples of one."""
-        value = self.value[0] if isinstance(self.value, list | tuple) and len(self.value) == 1 else self.value
-        if isinstance(value, np.ndarray) and value.size == 1:
-            value = value.item()
-        plain = value is None or isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 1e18)
-        return str(value).strip()[:80] if plain else type(value).__name__
+    def __init__(self, file: ConfigFile, toolkit: Toolkit) -> None:
+        super().__init__(file)
+        self.toolkit = next((each for each in TOOLKITS if self.places.keys() & each.marks.split()), toolkit)
+        self.settle_in(self.toolkit.names("hop") + self.toolkit.names("sample_rate"), self.toolkit.section)
 
-    @property
-    def is_null(self) -> bool:
-        return self.text.lower() in NULLS
+    def get(self, setting: str) -> Setting | None:
+        """A setting of `KEYS` under any of its names, or any other under its own."""
+        return self.find(*self.toolkit.names(setting) or [setting])
 
-    @property
-    def number(self) -> float | None:
-        """None unless it is a finite number of 0 or more."""
-        try:
-            number = float(self.text)
-        except ValueError:
+    def value(self, setting: str) -> Any:
+        """Its number, in samples or hertz, or its nested lists of numbers. None if it is missing or anything else."""
+        if (found := self.get(setting)) is None:
             return None
-        return number if 0 <= number < math.inf else None
-
-    def fact(self, name: str, value: object, flag: str = "") -> Fact:
-        return Fact(name, str(value), "read", self.origin, flag)
+        if (number := found.number) is None:
+            with suppress(InputError):
+                return found.converted(tuple[int | tuple[int, ...], ...], "whole numbers")  # type: ignore[arg-type]
+        elif setting in ("hop", "window") and ((in_ms := found.origin.endswith("_ms")) or number < 1):
+            rate = self.value("sample_rate") or MelSettings.sample_rate
+            return int(number * rate / (1000 if in_ms else 1) + 1e-6)
+        return 2 * (number - 1) if number and found.origin.endswith("num_freq") else number
 
 
 class Config:
-    """In order of trust: the config that the user named, the checkpoint's own entries, and the configs beside it."""
+    """A checkpoint's configs, in order of trust: the one that was given, its own entries, and those beside it.
 
-    def __init__(self, contents: Contents) -> None:
-        own = ConfigFile(CHECKPOINT, contents.entries)
-        self.sources = sorted([own, *contents.configs], key=lambda source: not source.named)
+    `sizes` is what the tensors show, by setting. A config that states another value is another model's. Only the
+    width, `channels`, may differ, in a config that is the checkpoint's by its name.
+    """
 
-    def find(self, *names: str) -> Setting | None:
-        """The first setting of any of these names, in whatever section. A list is one setting."""
-        return next((setting_at(source, path) for source in self.sources for path in paths_of(source, names)), None)
+    def __init__(self, contents: Contents, sizes: Mapping[str, Any], toolkit: Toolkit = AUTHORS) -> None:
+        self.folder = contents.path.parent if contents.path else None
+        self.ignored: list[str] = []
+        """Why each config that may be this model's was not used."""
+        self._sizes = {name: size for name, size in sizes.items() if size is not None}
+        inside = Source(ConfigFile(CHECKPOINT, contents.entries, "inside"), toolkit)
+        files = [Source(each, toolkit) for each in contents.configs]
+        is_given = any(each.kind == "given" for each in contents.configs)
+        if is_given and (clash := self._clash(files[0], "channels")):
+            raise InputError(f"{clash}; give the config that it was trained with")
+        self.sources = [*files, inside] if is_given else [inside, *self._chosen(files)]
+        self.main = max(self.sources, key=lambda each: (each.toolkit is not toolkit, each.get("hop") is not None))
+        """The one that describes the front end."""
 
+    def find(self, *settings: str) -> Setting | None:
+        return next(filter(None, (source.get(each) for source in self.sources for each in settings)), None)
 
-def key_of(path: str) -> str:
-    return path.rpartition(".")[2].strip().lower()
+    def _chosen(self, sources: list[Source]) -> list[Source]:
+        usable = []
+        for source in sources:
+            by_name = source.file.kind != "other"
+            if reason := source.file.fault or (by_name and self._clash(source, "channels")):
+                self.ignored.append(f"{source.file.name} cannot be used: {reason}")
+            elif by_name or (not self._clash(source) and any(map(source.get, self._sizes.keys() - {"bands", "hop"}))):
+                usable.append(source)
+        usable = [each for each in usable if each.file.kind == "namesake" and any(map(each.get, KEYS))] or usable
+        usable = [each for each in usable if not self._clash(each) and any(map(each.get, KEYS))] or usable
+        options = [name for each in usable if each.toolkit.section for name in each.places if each.at_home(name)]
+        for name in [*KEYS, *options]:
+            stated = {found.origin: each.value(name) or found.text for each in usable if (found := each.get(name))}
+            if len(set(stated.values())) > 1:
+                raise InputError(f"several configs fit it, and {' and '.join(stated)} differ; name one with --config")
+        return usable
 
-
-def settings_in(source: ConfigFile) -> Iterator[str]:
-    """The paths of the entries that may be the vocoder's settings."""
-    for path, value in source.entries.items():
-        is_tensor = isinstance(value, np.ndarray) and value.size != 1
-        if not (is_tensor or isinstance(value, Mapping) or _ELSEWHERE.search(path.rpartition(".")[0])):
-            yield path
-
-
-def paths_of(source: ConfigFile, names: Collection[str]) -> list[str]:
-    """Where settings of these names are: a front end's section first, and then the least nested."""
-    paths = [path for path in settings_in(source) if key_of(path) in names]
-    return sorted(paths, key=lambda path: ("preprocessor" not in path, path.count("."), len(path), path))
-
-
-def setting_at(source: ConfigFile, path: str) -> Setting:
-    """The setting, or the one that it refers to."""
-    value, seen = source.entries[path], {path}
-    while isinstance(value, str) and (reference := _REFERENCE.fullmatch(value)):
-        name = f".{reference[1] or reference[2]}"
-        targets = [other for other in source.entries if f".{other}".endswith(name) and other not in seen]
-        if not targets or len(seen) > 8:
-            break
-        seen.add(target := min(targets, key=len))
-        value = source.entries[target]
-    return Setting(value, f"{source.name}: {path}")
+    def _clash(self, source: Source, excepted: str = "") -> str | None:
+        for name, size in self._sizes.items():
+            if name != excepted and (found := source.get(name)) and source.value(name) not in (None, size):
+                return f"{found.origin} is {found.shown}, and this model's is {Setting(size, '').shown}"
+        return None
 
 
 def warn(message: str) -> None:

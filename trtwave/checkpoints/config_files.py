@@ -1,21 +1,23 @@
-"""Finds and parses the JSON or YAML config that goes with a checkpoint."""
+"""Finds and parses the JSON and YAML configs that may go with a checkpoint."""
 
 import json
 import re
-import warnings
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import yaml
 
 from trtwave.core import limits
 from trtwave.core.text import decode
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError
 from trtwave.torchfile import flatten
 from trtwave.torchfile.source import opened
 
 _SUFFIXES = ".json", ".yaml", ".yml"
-_USUAL_NAMES = "config", "model_config", "hparams"
+_USUAL_NAMES = "config", "model_config", "hparams", "hyperparams"
+_SIZES = b"upsample_", b"n_flows"
+"""A file of another name is parsed only if it mentions a vocoder's sizes."""
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*"?)|//.*')
 
 
@@ -23,44 +25,46 @@ class ConfigFile(NamedTuple):
     name: str
     entries: dict[str, Any]
     """By dotted path. A list is one entry."""
-    named: bool = False
-    """The user named it. One that was only found may belong to another model."""
+    kind: Literal["given", "inside", "namesake", "usual", "other"]
+    """The user gave it, the checkpoint holds it, or it lies beside the checkpoint under such a name."""
+    fault: str = ""
+    """Why it has no entries."""
 
 
 def named_config(path: Path) -> ConfigFile:
-    try:
-        return ConfigFile(path.name, _read(path), named=True)
-    except InputError as error:
-        raise InputError(f"cannot use the config {path}: {error}") from error
+    if (config := _read(path, "given")).fault:
+        raise InputError(f"cannot use the config {path}: {config.fault}")
+    return config
 
 
 def configs_beside(checkpoint: Path) -> tuple[ConfigFile, ...]:
-    """Those named for the checkpoint, and then those of the usual names. One that cannot be read is a warning."""
-    names = dict.fromkeys(stem + end for stem in (checkpoint.name, checkpoint.stem, *_USUAL_NAMES) for end in _SUFFIXES)
-    beside = set(_listing(checkpoint.parent)) - {checkpoint.name}
     found = []
-    for name in filter(beside.__contains__, names):
-        try:
-            found.append(ConfigFile(name, _read(checkpoint.with_name(name))))
-        except InputError as error:
-            warnings.warn(f"Ignoring {checkpoint.with_name(name)}: {error}.", TrtwaveWarning, stacklevel=2)
-    return tuple(found)
+    with suppress(PermissionError):  # The folder may hide its listing.
+        for path in sorted(each for each in checkpoint.parent.iterdir() if each.suffix.lower() in _SUFFIXES):
+            if path.stem in (checkpoint.name, checkpoint.stem, *_USUAL_NAMES):
+                found.append(_read(path, "usual" if path.stem in _USUAL_NAMES else "namesake"))
+            elif not path.name.startswith(".") and _mentions_sizes(path):
+                found.append(_read(path, "other"))
+    return tuple(each for each in found if each.name != checkpoint.name)
 
 
-def _listing(folder: Path) -> list[str]:
+def _mentions_sizes(path: Path) -> bool:
+    with suppress(InputError), opened(path) as file:
+        data = file.read(limits.CONFIG_BYTES).replace(b"\0", b"")  # UTF-16 has a zero beside each letter.
+        return any(word in data for word in _SIZES)
+    return False
+
+
+def _read(path: Path, kind: Literal["given", "namesake", "usual", "other"]) -> ConfigFile:
     try:
-        return [path.name for path in folder.iterdir()]
-    except PermissionError:
-        return []
-
-
-def _read(path: Path) -> dict[str, Any]:
-    with opened(path) as file:
-        limits.check("it", path.stat().st_size, limits.CONFIG_BYTES, "bytes", "Give the audio settings alone")
-        data = file.read()
-    entries = flatten(parse(data, "it", is_json=path.suffix.lower() == ".json"))
+        with opened(path) as file:
+            limits.check("it", path.stat().st_size, limits.CONFIG_BYTES, "bytes", "Give the audio settings alone")
+            entries = flatten(parse(file.read(), "it", is_json=path.suffix.lower() == ".json"))
+    except InputError as error:
+        return ConfigFile(path.name, {}, kind, str(error))
     # Weights & Biases writes each setting as a section, with the setting as its `value`.
-    return entries | {name.removesuffix(".value"): each for name, each in entries.items() if name.endswith(".value")}
+    unwrapped = {name.removesuffix(".value"): each for name, each in entries.items() if name.endswith(".value")}
+    return ConfigFile(path.name, entries | unwrapped, kind)
 
 
 def parse(data: bytes, subject: str, is_json: bool = False) -> Any:

@@ -42,6 +42,8 @@ class Contents(NamedTuple):
     """The config that the user named, or else those beside the file."""
     files: Mapping[str, bytes] = MappingProxyType({})
     """What else an `Architecture.open` hands on to its `read`."""
+    path: Path | None = None
+    """The checkpoint's file, if it has one."""
 
     def recorded(self, kind: type[M]) -> M | None:
         """The metadata, as the model's own type."""
@@ -55,6 +57,10 @@ class Contents(NamedTuple):
 
 def read_contents(path: Path) -> Contents:
     """Raises an `InputError` that says what the file is, if it is no checkpoint."""
+    return _read(path)._replace(path=path)
+
+
+def _read(path: Path) -> Contents:
     with opened(path) as file:
         head = file.read(512)
         file.seek(0)

@@ -47,6 +47,8 @@ def _add(entries: dict[str, Any], path: str, value: Any, parents: tuple[int, ...
         entries[path] = value.item()
     elif isinstance(value, _PLAIN):
         entries[path] = value
+    elif type(value).__module__ == "omegaconf.listconfig":
+        entries[path] = [list(each) if type(each) is type(value) else each for each in value]
 
 
 def _add_module(entries: dict[str, Any], path: str, root: Any, parents: tuple[int, ...]) -> None:

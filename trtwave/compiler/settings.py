@@ -61,7 +61,9 @@ def _of_checkpoint(model: Model[Spec]) -> dict[str, Any]:
         read = {fact.name for fact in model.facts if fact.source != "assumed"} if model.facts else FLAGS
         values |= {name: getattr(model.mel, name) for name in FLAGS if name in read or name in (RATE, "style")}
     if RATE in model.doubts:
-        values.pop(RATE, None)
+        placeholder = values.pop(RATE, 0)
+        if values.get("fmax") == placeholder / 2:
+            values["fmax"] = None
     return values
 
 

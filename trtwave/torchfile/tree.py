@@ -10,6 +10,7 @@ from trtwave.torchfile.unpickle import MAX_NAME, Inert
 
 MAX_ENTRIES = 200_000
 """A whole pickled WaveGlow has about 4,000."""
+_MAX_LIST = 16
 
 
 def flatten(root: object) -> dict[str, Any]:
@@ -47,8 +48,11 @@ def _children(value: object) -> Iterator[tuple[object, object]]:
                 yield None if hidden else key, child
 
 
-def _unboxed(value: object) -> object:
-    """OmegaConf wraps each plain value in a node."""
-    if isinstance(value, Inert) and value.name.startswith("omegaconf."):
-        return value.attributes.get("_val", value)
-    return value
+def _unboxed(value: object, depth: int = 0) -> object:
+    """OmegaConf wraps each plain value and each list in a node. A config's lists are nested two deep at most."""
+    if not (isinstance(value, Inert) and value.name.startswith("omegaconf.")):
+        return value
+    content = value.attributes.get("_content")
+    if isinstance(content, list) and depth < 2 and len(content) <= _MAX_LIST:
+        return [_unboxed(each, depth + 1) for each in content]
+    return value.attributes.get("_val", value)

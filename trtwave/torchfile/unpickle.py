@@ -151,6 +151,8 @@ class _Machine:
             case name, (_, tuple(shape), np.dtype() as dtype, fortran, str() | bytes() as data):
                 if name in arrays.RECONSTRUCT:
                     self.built[target] = arrays.array(self._bytes(data), dtype, shape, bool(fortran))
+            case name, (_, tuple(), Inert(), _, list(items)) if name in arrays.RECONSTRUCT:
+                target.attributes["_items"] = items  # An array of objects stays inert.
         return self.built.get(target, target)
 
     def _bytes(self, data: str | bytes) -> bytes:

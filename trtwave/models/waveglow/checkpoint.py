@@ -3,10 +3,10 @@
 import numpy as np
 
 from trtwave.audio.settings import MelSettings
-from trtwave.checkpoints.config import CHECKPOINT, Setting, warn
+from trtwave.checkpoints.config import CHECKPOINT, Config, warn
 from trtwave.checkpoints.containers import IN_MEMORY, Contents
-from trtwave.checkpoints.facts import RATE
-from trtwave.checkpoints.mel_config import SAVED, MelConfig, Reading, saved_facts
+from trtwave.checkpoints.lookup import Setting
+from trtwave.checkpoints.mel_config import SAVED, read_audio, saved_audio
 from trtwave.checkpoints.weight_sets import choose, tensors_under
 from trtwave.checkpoints.weights import DIVERGED, Weights, check_finite
 from trtwave.errors import InputError
@@ -31,9 +31,10 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
     sizes, modules = read_sizes(weights), config.Modules(entries, prefix)
     _check_values(weights)
 
-    stride = Reading(saved.hop, SAVED) if saved else modules.stride
-    configs = MelConfig(contents, sizes.bands, int(stride.value) if stride else hints.hop)
-    hop, hop_fact = config.settle_hop(hints.hop, stride or configs.found.get("hop"), sizes)
+    stride = (saved.hop, SAVED) if saved else modules.stride
+    shown = {"bands": sizes.bands, "n_flows": len(sizes.flows), "n_group": sizes.group}
+    configs = Config(contents, shown | {"hop": stride[0] if stride else hints.hop})
+    hop, hop_fact = config.settle_hop(hints.hop, stride, configs, sizes)
     if saved:
         own_dilations = Setting(saved.dilations, SAVED) if isinstance(saved.dilations, tuple) else None
         own_coupling: Setting | None = Setting(saved.glow_old, SAVED)
@@ -42,17 +43,19 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
         name = modules.name
         own_coupling = Setting("glow_old" in name.split("."), f"{CHECKPOINT}'s class, {name}") if name else None
     if own_dilations is None and hints.dilations is None:
-        own_dilations = config.configured_dilations(configs.sources, sizes.layers)
+        own_dilations = config.configured_dilations(configs, sizes.layers)
     dilations, dilations_fact = config.settle_dilations(hints.dilations, own_dilations, sizes.layers)
     glow_old, coupling_fact = config.settle_coupling(hints.glow_old, own_coupling)
     spec = with_settings(sizes, hop, dilations, glow_old)
     modules.check(spec)
 
-    mel, mel_facts = configs.settings(hop)
-    if saved and saved.mel and mel is None:
-        mel, mel_facts = saved.mel, saved_facts(saved.mel)
-        if (mel.hop, mel.bands) != (spec.hop, spec.bands):
-            raise InputError(f"its {mel} do not fit {spec.bands} bands and a hop of {spec.hop}; save it again")
+    if saved and saved.mel and not hints.config:
+        audio = saved_audio(saved.mel)
+        if (saved.mel.hop, saved.mel.bands) != (spec.hop, spec.bands):
+            raise InputError(f"its {saved.mel} do not fit {spec.bands} bands and a hop of {spec.hop}; save it again")
+    else:
+        is_stock = hop == config.STOCK_HOP and config.has_stock_upsampler(spec)
+        audio = read_audio(configs, spec.bands, hop, "tacotron2", MelSettings.sample_rate if is_stock else None)
     if SEPARATE_RES_AND_SKIP in traits and coupling_fact.source == "assumed":
         warn("The checkpoint is old enough to be from glow_old.py. If its audio is noise, give --glow-old.")
     if spec.layers > config.STOCK_LAYERS and dilations_fact.source == "assumed" and not saved:
@@ -60,20 +63,17 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
             f"The checkpoint records no dilations, and a stack of {spec.layers} layers often repeats a shorter cycle. "
             f"If they do not double up to {spec.dilations[-1]}, give --dilations."
         )
-    doubts = {}
-    is_stock = spec.hop == config.STOCK_HOP and config.has_stock_upsampler(spec)
-    if not is_stock and not any(fact.name == RATE for fact in mel_facts):
-        doubts[RATE] = "the checkpoint records none, and its upsampler is not that of NVIDIA's 22,050 Hz model"
     if spec.upsample_kernel != config.STOCK_UPSAMPLE_KERNEL:
-        doubts["window"] = f"the upsampler has {spec.upsample_kernel} taps, which is usually the window"
+        audio.doubts["window"] = f"the upsampler has {spec.upsample_kernel} taps, which is usually the window"
 
     state = "live" if contents.container == IN_MEMORY else "pickled"
     kind = f"{state} {modules.name}" if modules.name else "state dict"
     place = f" under {prefix.removesuffix('.')!r}" if prefix else ""
     coupling = ["odd flows swap halves (glow_old)"] if glow_old else []
     layout = ", ".join([contents.container, kind + place, *traits, *coupling])
-    facts = *mel_facts, hop_fact, dilations_fact, coupling_fact, *choice
-    return WaveGlow(spec, weights, layout, mel, facts, doubts, sample_rate=(mel or MelSettings).sample_rate)
+    facts = *audio.facts, hop_fact, dilations_fact, coupling_fact, *choice
+    mel = audio.mel if audio.facts else None
+    return WaveGlow(spec, weights, layout, mel, facts, audio.doubts, sample_rate=audio.sample_rate)
 
 
 def _check_values(weights: Weights) -> None:

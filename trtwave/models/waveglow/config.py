@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import CHECKPOINT, Setting, key_of, paths_of, setting_at, settings_in, warn
-from trtwave.checkpoints.config_files import ConfigFile
+from trtwave.checkpoints.config import CHECKPOINT, Config, warn
 from trtwave.checkpoints.facts import has_published_bands
-from trtwave.checkpoints.mel_config import Reading
+from trtwave.checkpoints.lookup import Setting
+from trtwave.checkpoints.mel_config import reading
 from trtwave.errors import InputError
 from trtwave.models.waveglow.spec import WaveGlowSpec, stock_dilations
 from trtwave.torchfile import Inert
@@ -31,9 +31,10 @@ class Modules:
         return None
 
     @property
-    def stride(self) -> Reading | None:
+    def stride(self) -> tuple[int, str] | None:
+        """The hop, and its origin."""
         stride = self.get("upsample.stride")
-        return Reading(stride.number, stride.origin) if stride and stride.number is not None else None
+        return (int(stride.number), stride.origin) if stride and stride.number is not None else None
 
     def dilations(self, layers: int) -> Setting | None:
         """Those of the first flow. `check` holds the others to them."""
@@ -62,14 +63,18 @@ def has_stock_upsampler(sizes: WaveGlowSpec) -> bool:
     return sizes.upsample_kernel == STOCK_UPSAMPLE_KERNEL and has_published_bands(sizes.bands)
 
 
-def settle_hop(given: int | None, recorded: Reading | None, sizes: WaveGlowSpec) -> tuple[int, Fact]:
-    if recorded is not None:
-        hop = int(recorded.value)
+def settle_hop(given: int | None, own: tuple[int, str] | None, config: Config, sizes: WaveGlowSpec) -> tuple[int, Fact]:
+    """`own` is what the model's modules or its saved metadata record."""
+    unreadable: list[str] = []
+    if recorded := own or reading(config, "hop", unreadable):
+        hop, origin = recorded
         if given not in (None, hop):
             raise InputError(f"it records a hop of {hop} samples, not {given}; leave --hop out")
-        return hop, Fact("hop", str(hop), "read", recorded.origin, "--hop")
+        return hop, Fact("hop", str(hop), "read", origin, "--hop")
     if given is not None:
         return given, Fact("hop", str(given), "given", flag="--hop")
+    if unreadable:
+        raise InputError(f"{unreadable[0]}; correct it, or give --hop")
     if not has_stock_upsampler(sizes):
         raise InputError(
             f"it records no hop, and its upsampler has {sizes.bands} bands and {sizes.upsample_kernel} taps, unlike "
@@ -78,21 +83,19 @@ def settle_hop(given: int | None, recorded: Reading | None, sizes: WaveGlowSpec)
     return STOCK_HOP, Fact("hop", str(STOCK_HOP), "assumed", flag="--hop")
 
 
-def configured_dilations(sources: Sequence[ConfigFile], layers: int) -> Setting | None:
+def configured_dilations(config: Config, layers: int) -> Setting | None:
     """A config's list of one dilation for each layer. Forks have many other ways to say it, which are only named."""
-    for source in sources:
-        for path in paths_of(source, ("dilations", "dilation_rates", "dilation_sizes")):
-            setting = setting_at(source, path)
-            if len(_whole_numbers(setting.value) or ()) == layers:
-                return setting
-    others = [  # What has a `padding_mode` is a convolution, perhaps of another model in the same file.
-        f"{source.name}: {path}"
-        for source in sources
-        for path in settings_in(source)
-        if "dilation" in key_of(path) and f"{path.rpartition('.')[0]}.padding_mode" not in source.entries
-    ]
-    if others:
-        warn(f"Ignoring {others[0]}, which is no list of {layers} dilations. Unless they double, give --dilations.")
+    for source in config.sources:
+        setting = source.find("dilations", "dilation_rates", "dilation_sizes")
+        if setting and len(_whole_numbers(setting.value) or ()) == layers:
+            return setting
+    for source in config.sources:
+        for *section, key in (path for name, paths in source.places.items() if "dilation" in name for path in paths):
+            # What has a `padding_mode` is a convolution, perhaps of another model in the same file.
+            if ".".join([*section, "padding_mode"]) not in source.file.entries:
+                origin = f"{source.file.name}: {'.'.join([*section, key])}"
+                warn(f"Ignoring {origin}, which is no list of {layers} dilations. Unless they double, give --dilations.")
+                return None
     return None
 
 
