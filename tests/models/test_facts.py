@@ -16,8 +16,8 @@ from trtwave.models.registry import load_checkpoint
 pytestmark = pytest.mark.filterwarnings("error")
 
 WEIGHTS = state_dict(random_model(2, 5, 2, (8,)))
-BARE = load_checkpoint(WEIGHTS)
-CONFIGURED = load_checkpoint({"model": WEIGHTS, "config": {"sampling_rate": 24000, "mel_fmin": 40}})
+BARE = load_checkpoint(WEIGHTS, hop=256)
+CONFIGURED = load_checkpoint({"model": WEIGHTS, "config": {"sampling_rate": 24000, "mel_fmin": 40}}, hop=256)
 
 
 def rate(model):
@@ -32,7 +32,7 @@ def test_each_fact_is_shown_with_its_source_and_its_flag():
         "filters from   55.5 Hz       given (--mel-fmin)",
         "filters up to  8000 Hz       assumed (--mel-fmax)",
         "mel style      tacotron2     assumed (--style)",
-        "hop            256 samples   assumed (--hop)",
+        "hop            256 samples   given (--hop)",
         "dilations      1,2           assumed (--dilations)",
         "coupling       stock         assumed (--glow-old)",
     ]
@@ -64,13 +64,19 @@ def test_assumed_settings_make_way_for_given_ones():
 @pytest.mark.parametrize("sizes", [{"hop": 200}, {"upsample_kernel": 2048}, {"bands": 20}], ids=str)
 def test_a_rate_is_assumed_only_for_nvidias_upsampler(sizes):
     model = load_checkpoint(module_tree(random_model(2, layers=1, widths=(8,), **sizes)))
-    with pytest.raises(InputError, match=r"upsampler is not that of NVIDIA's.*--sampling-rate"):
+    with pytest.raises(InputError, match=r"differs from those that were published.*--sampling-rate"):
         settled(model, {"window": 800})
     compiled = settled(model, {}, needs_rate=False)
     assert (compiled.mel, compiled.sample_rate) == (None, None)
     given = settled(model, {"sample_rate": 16000, "window": 800})
     assert given.mel == MelSettings(16000, 1024, model.spec.hop, 800, model.spec.bands)
     assert settled(model, {}, given).mel == given.mel
+
+
+def test_a_hop_is_assumed_only_for_nvidias_upsampler():
+    assert settled(load_checkpoint(state_dict(random_model(2, 80, 1, (8,)))), {}).mel == MelSettings()
+    with pytest.raises(InputError, match=r"5 bands and 1024 taps.*--hop"):
+        settled(load_checkpoint(WEIGHTS), {"sample_rate": 16000})
 
 
 def test_an_unusual_upsampler_makes_the_stock_window_doubtful():

@@ -1,6 +1,7 @@
 """The mel settings in the configs of common toolkits, beside a checkpoint or named."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import safetensors.numpy
@@ -10,6 +11,7 @@ import yaml
 from tests.models.waveglow.forms import module_tree, state_dict
 from tests.support import random_model
 from trtwave.audio.settings import MelSettings
+from trtwave.compiler.settings import settled
 from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.registry import load_checkpoint
 
@@ -97,7 +99,7 @@ def beside(checkpoint, settings, name="config.json"):
 def test_each_toolkits_names(checkpoint, toolkit, name):
     beside(checkpoint, TOOLKITS[toolkit], name)
     model = load_checkpoint(checkpoint)
-    assert (model.mel, model.spec.hop) == (SETTINGS, 300)
+    assert (replace(model.mel, style="tacotron2"), model.spec.hop) == (SETTINGS, 300)
     assert all(fact.origin.startswith(name) for fact in model.facts if fact.name in ("sample_rate", "hop", "fmax"))
 
 
@@ -149,19 +151,45 @@ def test_a_named_config_comes_before_the_checkpoints_own_and_hides_the_one_besid
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"mel_fmax": ..., "mel_top_hz": 12000}, "does not know mel_top_hz=12000.*--mel-fmax"),
-        ({"mel_fmin": ..., "mel_fmax": ..., "lowest": 80, "top": 9000, "epochs": 3}, r"know lowest=80, top=9000\. "),
-        ({"sampling_rate": "24,000", "mel_fmax": 8000}, "sampling_rate, which is '24,000'.*--sampling-rate"),
-        ({"sampling_rate": "24.000", "mel_fmax": 8000}, "'24.000' and no number of hertz"),
-        ({"hop_length": 12.5}, "'12.5' and no number of samples. Give --hop"),
-        ({"sample_rate": 48000}, "Taking 48000 from config.json: sample_rate, though .*sampling_rate gives 24000"),
-        ({"preemphasis": 0.97}, "trained on mels with preemphasis=0.97"),
+        ({"mel_fmax": ..., "mel_top_hz": 12000, "epochs": 3}, "has mel_top_hz=12000, which may stand for.*--mel-fmax"),
+        ({"mel_fmin": "80 Hz"}, "mel_fmin is '80 Hz', which is no number of hertz"),
+        ({"mel_fmax": "12.000"}, "'12.000', which is no number of hertz"),
+        ({"mel_fmax": 99000}, "Ignoring config.json: mel_fmax: 99000 does not fit"),
     ],
 )
 def test_a_config_that_is_only_partly_understood(checkpoint, changes, message):
     beside(checkpoint, {key: value for key, value in (AUDIO | changes).items() if value is not ...})
     with pytest.warns(TrtwaveWarning, match=message):
-        assert load_checkpoint(checkpoint).mel.window == 1200
+        mel = load_checkpoint(checkpoint).mel
+    assert (mel.sample_rate, mel.window) == (24000, 1200)
+
+
+@pytest.mark.parametrize("rate", ["24,000", "24.000", "24 kHz", 24000.5, [24000, 48000]])
+def test_a_rate_that_is_no_plain_number_must_be_given(checkpoint, rate):
+    beside(checkpoint, AUDIO | {"sampling_rate": rate, "hop_length": 256, "mel_fmax": None})
+    with pytest.warns(TrtwaveWarning, match="sampling_rate is"):
+        model = load_checkpoint(checkpoint)
+    with pytest.raises(InputError, match=r"no number of hertz.*--sampling-rate"):
+        settled(model, {})
+    assert settled(model, {"sample_rate": 24000}).mel == replace(SETTINGS, hop=256)
+
+
+def test_a_hop_that_is_no_plain_number_must_be_given(checkpoint):
+    beside(checkpoint, AUDIO | {"hop_length": "300 samples"})
+    with pytest.raises(InputError, match=r"'300 samples'.*--hop"):
+        load_checkpoint(checkpoint)
+    assert load_checkpoint(checkpoint, hop=300).mel == SETTINGS
+
+
+def test_two_names_for_the_rate_must_agree(checkpoint):
+    beside(checkpoint, AUDIO | {"sample_rate": 48000})
+    with pytest.warns(TrtwaveWarning), pytest.raises(InputError, match=r"sample_rate.*sampling_rate.*--sampling-rate"):
+        settled(load_checkpoint(checkpoint), {})
+
+
+def test_an_unknown_toolkits_other_mel_is_not_computed(checkpoint):
+    beside(checkpoint, AUDIO | {"preemphasis": 0.97})
+    assert load_checkpoint(checkpoint).mel.front_end.unknown == "its config has preemphasis: 0.97"
 
 
 def test_a_config_beside_a_checkpoint_that_has_its_own(checkpoint):
@@ -181,28 +209,27 @@ def test_a_config_beside_a_checkpoint_that_has_its_own(checkpoint):
         ("", "empty"),
     ],
 )
-def test_an_unusable_config_is_an_error_if_named_and_else_a_warning(checkpoint, text, reason):
+def test_an_unusable_config_is_an_error_if_named_and_else_the_rate_must_be_given(checkpoint, text, reason):
     torch.save(module_tree(MODEL), checkpoint)
     (config := checkpoint.with_name("config.json")).write_text(text)
     with pytest.raises(InputError, match=reason):
         load_checkpoint(checkpoint, config=config)
-    with pytest.warns(TrtwaveWarning, match=f"Ignoring .*config.json.*{reason}"):
-        assert load_checkpoint(checkpoint).mel is None
+    with pytest.warns(TrtwaveWarning, match=f"config.json cannot be used.*{reason}"):
+        model = load_checkpoint(checkpoint)
+    with pytest.raises(InputError, match=f"{reason}.*--sampling-rate"):
+        settled(model, {})
+    assert settled(model, {"sample_rate": 16000}).sample_rate == 16000
 
 
-def test_a_config_of_something_else_is_a_warning_only_if_named(checkpoint):
-    config = beside(checkpoint, {"learning_rate": 0.1, "name": "run 4"})
+def test_a_config_of_something_else_gives_nothing(checkpoint):
+    beside(checkpoint, {"learning_rate": 0.1, "name": "run 4"})
     assert load_checkpoint(checkpoint).mel is None
-    with pytest.warns(TrtwaveWarning, match="no mel setting that trtwave knows"):
-        load_checkpoint(checkpoint, config=config)
 
 
-@pytest.mark.parametrize(("exact_pad", "style"), [(True, "hifigan"), (False, "tacotron2")])
-def test_nemos_exact_padding_is_hifigans_front_end(checkpoint, exact_pad, style):
-    beside(checkpoint, {"preprocessor": AUDIO | {"exact_pad": exact_pad}})
-    model = load_checkpoint(checkpoint)
-    assert model.mel.style == style
-    assert ("style", style, "read") in [(fact.name, fact.value, fact.source) for fact in model.facts]
+def test_nvidias_config_is_found_under_any_name_by_its_sizes(checkpoint):
+    beside(checkpoint, {"data_config": AUDIO, "waveglow_config": {"n_flows": 1, "n_group": 8}}, "ljs_24k.json")
+    beside(checkpoint, {"sampling_rate": 8000, "n_flows": 12}, "other.json")
+    assert load_checkpoint(checkpoint).mel == SETTINGS
 
 
 def test_a_networks_own_settings_draw_no_warning(checkpoint):

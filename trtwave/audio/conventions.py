@@ -183,32 +183,34 @@ def _statistics_doubt(mel: Array, subject: str, own: MelSettings | None) -> str 
         return None
     start = max(frames - _SAMPLE_FRAMES, 0) // 2
     sample = arrays_of(mel).to_host(mel[:, start : start + _SAMPLE_FRAMES]).astype(np.float32)
-    natural = to_natural(sample, own) if own else sample
     live = np.ptp(sample, axis=0) > 0  # Digital silence and padding say nothing of the scale.
     if own:
         live &= (sample > from_natural(np.full((bands, 1), -np.inf), own) + 1e-4).any(0)
-    sample, natural = sample[:, live], natural[:, live]
+    sample = sample if live.all() else sample[:, live]
     if sample.shape[1] < _MIN_FRAMES:
         return None
+    natural = to_natural(sample, own) if own else sample
+    if not ((likely := _likely_convention(natural)) or (own and _is_too_wide(natural))):
+        return None
     finding = f"{subject} has mean {sample.mean():.2f} and standard deviation {sample.std():.2f}"
-    if own is None:
-        likely = _likely_convention(sample)
-        return likely and f"{finding}, {_EXPECTED} It looks like {likely}."
+    return _unlike_its_own(finding, own) if own else f"{finding}, {_EXPECTED} It looks like {likely}."
+
+
+def _is_too_wide(natural: NDArray[np.float32]) -> bool:
+    """Whether even its louder frames are faint and widely spread, as a natural logarithm is when taken for log10."""
     louder = natural[:, natural.mean(0) >= np.median(natural.mean(0))]
-    too_wide = louder.mean() < -7.5 and louder.std() > 3.3  # As a natural logarithm is, when it is taken for log10.
-    return _unlike_its_own(finding, own) if too_wide or _likely_convention(natural) else None
+    return bool(louder.mean() < -7.5 and louder.std() > 3.3)
 
 
 def _likely_convention(sample: NDArray[np.float32]) -> str | None:
     """What a stretch of speech seems to be, if not the natural logarithm of magnitudes."""
-    mean, deviation = float(sample.mean()), float(sample.std())
+    if (mean := float(sample.mean())) <= -4.3 or (deviation := float(sample.std())) < 0.3:
+        return None
     # The chance fluctuation of a band from frame to frame does not depend on the level. By this measure it is 0.3 to
     # 0.6 in a recording's natural logarithm, and 2.3 times less in log10. A predicted mel is smooth too, but wider.
     smooth = float(np.median(np.abs(np.diff(sample, 2)))) < 0.24
-    if deviation < 0.3:
-        return None
     if mean > 2.5:
         return "the mel of 16-bit samples that were not divided by 32768: subtract ln(32768)"
     if mean > (-1 if smooth else -0.5):
         return "normalised to mean 0 and variance 1: undo that with the statistics of the model that made it"
-    return _LOG10 if smooth and mean > -4.3 and deviation < 1.15 else None
+    return _LOG10 if smooth and deviation < 1.15 else None

@@ -31,7 +31,7 @@ class Source(Lookup):
         """Its number, in samples or hertz, or its nested lists of numbers. None if it is missing or anything else."""
         if (found := self.get(setting)) is None:
             return None
-        if (number := found.number) is None:
+        if (number := found.number) is None or isinstance(found.value, list | tuple):
             with suppress(InputError):
                 return found.converted(tuple[int | tuple[int, ...], ...], "whole numbers")  # type: ignore[arg-type]
         elif setting in ("hop", "window") and ((in_ms := found.origin.endswith("_ms")) or number < 1):
@@ -67,9 +67,9 @@ class Config:
     def _chosen(self, sources: list[Source]) -> list[Source]:
         usable = []
         for source in sources:
-            by_name = source.file.kind != "other"
+            name, by_name = source.file.name, source.file.kind != "other"
             if reason := source.file.fault or (by_name and self._clash(source, "channels")):
-                self.ignored.append(f"{source.file.name} cannot be used: {reason}")
+                self.ignored.append(f"{name} cannot be used: {reason.removeprefix(f'{name}: ')}")
             elif by_name or (not self._clash(source) and any(map(source.get, self._sizes.keys() - {"bands", "hop"}))):
                 usable.append(source)
         usable = [each for each in usable if each.file.kind == "namesake" and any(map(each.get, KEYS))] or usable

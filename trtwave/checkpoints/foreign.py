@@ -1,50 +1,77 @@
-"""Says what a file is, when it holds no model that trtwave compiles."""
+"""Says what a checkpoint holds when no loader reads it, and the step that would work, if there is one."""
 
 import re
 
 import numpy as np
 
-from trtwave.checkpoints.containers import Contents
+from trtwave.checkpoints.containers import IN_MEMORY, Contents
+from trtwave.errors import InputError
 
-_OTHER_VOCODERS = {
-    r"WN\.\d+\.in_layers\.\d+\.0\.running_mean": "SqueezeWave",
-    r"activation_post\.|activations\.\d+\.act\.alpha": "BigVGAN",
-    r"backbone\.convnext\.|head\.istft\.": "Vocos",
-    r"last_conv_layers\.": "Parallel WaveGAN",
-    r"diffusion_embedding\.": "DiffWave",
-    r"rnn1\.weight_ih_l0": "WaveRNN",
+NO_LOADER = "give its ONNX export, or its live decoder to `trtwave.build`, since those need no loader"
+
+_NO_WAY = "trtwave cannot compile it in any form, so run it with its own code"
+_VOCODERS = {
+    r"WN\.\d+\.in_layers\.\d+\.0\.running_mean": ("SqueezeWave", _NO_WAY),
+    r"activation_post\.|activations\.\d+\.act\.alpha": ("BigVGAN", NO_LOADER),
+    r"backbone\.convnext\.|head\.istft\.": ("Vocos", _NO_WAY),
+    r"last_conv_layers\.": ("Parallel WaveGAN", _NO_WAY),
+    r"melgan\.\d+\.": ("MelGAN", NO_LOADER),
+    r"diffusion_embedding\.": ("DiffWave", _NO_WAY),
+    r"rnn1\.weight_ih_l0": ("WaveRNN", _NO_WAY),
 }
 _OTHER_MODELS = {
-    r"decoder\.attention_rnn\.": "a Tacotron 2 checkpoint, which turns text into mels",
-    r"pitch_predictor\.": "a FastPitch checkpoint, which turns text into mels",
-    r"dilate_layers\.": "a WaveNet checkpoint, which `trtwave wavenet` runs",
-    r"(?i)inv_?conv|conv_?inv|waveglow": "another architecture, which resembles WaveGlow but has other layers",
+    r"decoder\.attention_rnn\.": ("Tacotron 2, which turns text into mels", "give the vocoder's checkpoint"),
+    r"pitch_predictor\.": ("FastPitch or a model like it, which turns text into mels", "give the vocoder's checkpoint"),
+    r"dilate_layers\.": ("a WaveNet", "run it with `trtwave wavenet`"),
+    r"(?i)inv_?conv|conv_?inv|waveglow": ("another architecture, which resembles WaveGlow", _NO_WAY),
 }
+_DISCRIMINATOR = re.compile(r"(^|\.)(mpd|msd|mrd|discriminators?)\.")
 
 
-def other_vocoder(contents: Contents) -> str | None:
-    """The name of a vocoder that trtwave does not compile. Some share most tensors with one that it does."""
+def other_vocoder(contents: Contents) -> tuple[str, str] | None:
+    """The name of a vocoder that has no loader, and the remedy. Some share most tensors with one that has."""
     shapes = _shapes(contents)
-    for mark, vocoder in _OTHER_VOCODERS.items():
+    for mark, vocoder in _VOCODERS.items():
         if any(re.search(mark, name) for name in shapes):
             return vocoder
     # HiFi-GAN's last convolution gives the audio itself. iSTFTNet's gives the magnitudes and phases of a short FFT.
-    last = [shape for name, shape in shapes.items() if re.search(r"(^|\.)conv_post\.bias$", name)]
-    spectral = any(len(shape) == 1 and shape[0] > 4 and shape[0] % 2 == 0 for shape in last)
-    return "iSTFTNet" if spectral and any("resblocks." in name for name in shapes) else None
+    for prefix in {name.partition("resblocks.")[0] for name in shapes if "resblocks." in name}:
+        if (last := shapes.get(f"{prefix}conv_post.bias")) and last[0] > 4 and last[0] % 2 == 0:
+            return "iSTFTNet", NO_LOADER
+    return None
 
 
-def describe(contents: Contents) -> str:
-    """A phrase such as "a Tacotron 2 checkpoint"."""
+def refusal(contents: Contents) -> InputError:
+    found, remedy = _describe(contents)
+    return InputError(f"this is {found}; {remedy}")
+
+
+def _describe(contents: Contents) -> tuple[str, str]:
     if vocoder := other_vocoder(contents):
-        return f"{vocoder}, a vocoder of another architecture"
+        return f"{vocoder[0]}, a vocoder of another architecture", vocoder[1]
     names = list(_shapes(contents))
     for mark, model in _OTHER_MODELS.items():
         if any(re.search(mark, name) for name in names):
             return model
+    if names and all(_DISCRIMINATOR.search(name) or name.startswith("optim") for name in names):
+        return "the discriminators of a training run, without the generator", f"give {_generator_file(contents)}"
     if names == [""]:
-        return "a single tensor, such as a mel"
-    return f"a file of {len(names)} other tensors, such as {min(names)!r}" if names else "a file without tensors"
+        return "a single tensor, such as a mel", "give the vocoder's checkpoint"
+    holder = "a file" if contents.container != IN_MEMORY else "a module" if "" in contents.entries else "a state dict"
+    if not names:
+        return f"{holder} without tensors", "give the vocoder's checkpoint"
+    found = f"{holder} of {len(names)} tensors that no loader knows, such as {min(names)!r}"
+    return found, f"if it is a convolutional decoder, {NO_LOADER}"
+
+
+def _generator_file(contents: Contents) -> str:
+    """HiFi-GAN saves `do_00100000` beside `g_00100000`, and VITS `D_100.pth` beside `G_100.pth`."""
+    name, steps = contents.path.name if contents.path else "", contents.entries.get("steps")
+    if match := re.fullmatch(r"(do|D)(_.+)", name):
+        return f"{'g' if match[1] == 'do' else 'G'}{match[2]}, which was saved beside it"
+    return (
+        f"g_{steps:08d}, which was saved beside it" if type(steps) is int else "the generator's file of the same step"
+    )
 
 
 def _shapes(contents: Contents) -> dict[str, tuple[int, ...]]:

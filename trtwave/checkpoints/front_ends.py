@@ -53,7 +53,9 @@ def coqui(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
     """`AudioProcessor.melspectrogram`."""
     _expect(config, do_amp_to_db_mel=True)
     option, reflects = config.option, _choice(config, "stft_pad_mode", "reflect", "constant") == "reflect"
-    gain = option("spec_gain", 20.0) * (_LOG10 if _choice(config, "log_func", "np.log10", "np.log") == "np.log10" else 1)
+    gain = option("spec_gain", 20.0) * (
+        _LOG10 if _choice(config, "log_func", "np.log10", "np.log") == "np.log10" else 1
+    )
     plain = FrontEnd("Coqui", option("preemphasis", 0.0), reflects=reflects, floor=1e-8, scale=(gain,))
     if not option("signal_norm", True):
         return plain
@@ -77,7 +79,9 @@ def espnet(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
     """The `LogMelFbank` of its speech synthesis."""
     _expect(config, center=True, normalized=False)
     base, htk = config.option("log_base", 10.0) or math.e, config.option("htk", False)
-    return FrontEnd("ESPnet", taper=_taper(config), power_floor=1e-10, htk=htk, floor=1e-10, scale=(1 / math.log(base),))
+    return FrontEnd(
+        "ESPnet", taper=_taper(config), power_floor=1e-10, htk=htk, floor=1e-10, scale=(1 / math.log(base),)
+    )
 
 
 def speechbrain(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from os.path import commonprefix
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -41,7 +40,7 @@ class Setting(NamedTuple):
     @property
     def shown(self) -> str:
         """Any value as a config would spell it, for a message."""
-        return str(self.value)[:80].translate(str.maketrans("()", "[]", "'"))
+        return str(self.value)[:80].translate(str.maketrans("()", "[]", "'")).replace(",]", "]")
 
     @property
     def number(self) -> float | None:
@@ -85,7 +84,7 @@ class Lookup:
     def find(self, *names: str) -> Setting | None:
         """Of those that are equally near, it takes the first name whose value is not null."""
         found = [(path, self._at(".".join(path))) for name in names for path in sorted(self.places.get(name, []))]
-        found.sort(key=lambda each: (-len(commonprefix([each[0][:-1], self.home])), len(each[0]), each[1].is_null))
+        found.sort(key=lambda each: (-self._shared(each[0]), len(each[0]), each[1].is_null))
         return found[0][1] if found else None
 
     def at_home(self, name: str) -> Setting | None:
@@ -97,6 +96,10 @@ class Lookup:
         if setting is None or setting.is_null:
             return default if setting is None else kind()
         return Setting(setting.text, setting.origin).converted(kind, "true or false" if kind is bool else "a number")
+
+    def _shared(self, path: list[str]) -> int:
+        """How many of the sections that lead to it lead home too."""
+        return max(count for count in range(len(path)) if path[:count] == self.home[:count])
 
     def _at(self, path: str) -> Setting:
         """The setting, or the one that it refers to."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trtwave.audio.settings import STOCK, FrontEnd, MelSettings, Style, completed
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import Config, warn
+from trtwave.checkpoints.config import Config, Source, warn
 from trtwave.checkpoints.facts import FLAGS, MEL_FLAGS, RATE, shown
 from trtwave.checkpoints.toolkits import AUTHORS, KEYS
 from trtwave.errors import InputError
@@ -56,7 +56,7 @@ def read_audio(config: Config, bands: int | None, hop: int, style: Style, publis
                 value = getattr(completed(**values | {name: value}), name)
                 values[name], facts[name] = value, Fact(name, shown(value), "read", origin, FLAGS[name])
             except InputError:
-                warn(f"Ignoring {origin}, which is {shown(value)} and does not fit the other settings. Give {FLAGS[name]}.")
+                warn(f"Ignoring {origin}: {shown(value)} does not fit the other settings. Give {FLAGS[name]}.")
     mel = completed(**values)
     try:
         own = toolkit.front_end(config.main, mel, config.folder)
@@ -74,6 +74,9 @@ def reading(config: Config, name: str, doubts: list[str]) -> tuple[Any, str] | N
     for source in config.sources:
         if (found := source.get(name)) is None or (found.is_null and name not in ("fmin", "fmax")):
             continue
+        if name == RATE and (twins := _differing_rates(source)):
+            doubts.append(f"{twins} differ")
+            continue
         value = source.value(name) if not found.is_null else 0.0 if name == "fmin" else None
         is_number = isinstance(value, int | float) and _LEAST.get(name, 1) <= value < 1e9
         if found.is_null or (is_number and (name in ("fmin", "fmax") or value % 1 == 0)):
@@ -85,6 +88,11 @@ def reading(config: Config, name: str, doubts: list[str]) -> tuple[Any, str] | N
         if value != readings[0][0]:
             warn(f"Taking {shown(readings[0][0])} from {readings[0][1]}, though {origin} gives {shown(value)}.")
     return readings[0] if readings else None
+
+
+def _differing_rates(source: Source) -> str:
+    rates = [each for name in source.toolkit.names(RATE) if (each := source.at_home(name)) and each.number]
+    return " and ".join(each.origin for each in rates) if len({each.number for each in rates}) > 1 else ""
 
 
 def _unknown_settings(config: Config, missing: list[str]) -> list[str]:

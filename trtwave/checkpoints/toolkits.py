@@ -49,6 +49,9 @@ class Toolkit:
     padding: Padding = "zeros"
     trims_odd_strides: bool = True
     """Whether an upsampler of odd stride u and 2u taps drops the extra sample that the authors' padding leaves."""
+    upsamples_by_nearest: bool = False
+    has_statistics: bool = False
+    """Whether its generators take mels that are normalised by statistics, which are kept apart from their tensors."""
     published_at_one_rate: bool = True
 
     def names(self, setting: str) -> list[str]:
@@ -56,7 +59,7 @@ class Toolkit:
 
 
 AUTHORS = Toolkit("HiFi-GAN", keys={"window": "window_size"})
-MOCKINGBIRD = replace(AUTHORS, name="MockingBird", tensor="ups.0.1.", wrapper=r"(\.1)?")
+MOCKINGBIRD = replace(AUTHORS, name="MockingBird", tensor="ups.0.1.", wrapper=r"(\.1)?", upsamples_by_nearest=True)
 NEMO = Toolkit(
     "NeMo",
     marks="n_window_stride window_stride exact_pad stft_exact_pad",
@@ -77,12 +80,13 @@ COQUI = Toolkit(
 )
 PARALLEL_WAVEGAN = Toolkit(
     "ParallelWaveGAN",
-    keys={"slope": "negative_slope", "activation": "nonlinear_activation"},
+    keys={"slope": "negative_slope"},
     defaults={"fmin": 80, "fmax": 7600},
     front_end=front_ends.parallel_wavegan,
     tensor="input_conv.",
     layers=("input_conv", "upsamples", "blocks", "output_conv"),
     wrapper=r"(\.1)?",
+    has_statistics=True,
     published_at_one_rate=False,
 )
 CAUSAL = replace(PARALLEL_WAVEGAN, tensor="input_conv.conv.", wrapper=r"(\.1)?\.(de)?conv", padding="causal")

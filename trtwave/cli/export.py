@@ -11,6 +11,7 @@ from trtwave.bundle.store import format_of
 from trtwave.cli import console
 from trtwave.cli.checkpoint import add_checkpoint_options, read_checkpoint
 from trtwave.compiler.export import export_onnx, export_with_plugin
+from trtwave.compiler.settings import check_hop
 from trtwave.core.precision import Precision
 from trtwave.errors import InputError
 
@@ -35,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("The plugin's kernels are fp16 only. Leave out --plugin or --precision.")
     progress = console.ConsoleProgress()
     model = read_checkpoint(weights_of(args.checkpoint), args, progress)
+    check_hop(model)
     if args.plugin:
         export_with_plugin(model, output, progress=progress)
     else:

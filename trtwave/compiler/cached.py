@@ -13,6 +13,7 @@ from trtwave.bundle.manifest import ONNX_BACKEND, WEIGHTS
 from trtwave.bundle.publish import check_destination
 from trtwave.bundle.store import MANIFEST
 from trtwave.checkpoints.config_files import configs_beside
+from trtwave.checkpoints.statistics import statistics_beside
 from trtwave.compiler.request import Request
 from trtwave.core.arch import arch_name
 from trtwave.core.files import cache_folder, remove
@@ -36,7 +37,7 @@ def cached_bundle(
     """The bundle of a checkpoint for this GPU, or for the CPU. It is found by content, its configs' included."""
     checkpoint = file_in(weights_of(checkpoint))
     with about(checkpoint), opened(checkpoint):
-        content = describe(checkpoint), repr(configs_beside(checkpoint))
+        content = describe(checkpoint), repr(configs_beside(checkpoint)), *map(describe, statistics_beside(checkpoint))
     request = Request(backends=[backend] if backend else [], precision=precision)
     return _cached(content, lambda: load_checkpoint(checkpoint), request, gpu, progress)
 

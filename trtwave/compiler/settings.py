@@ -22,6 +22,8 @@ def settled(
     `given` overrides fields of `MelSettings`. `previous` is the manifest of the same weights that a build adds to.
     An unknown rate is an error if `needs_rate`, and otherwise leaves the model with neither a rate nor mel settings.
     """
+    if needs_rate:
+        check_hop(model)
     spec, own = model.spec, {fact.name: fact for fact in model.facts}
     has_mel = spec.takes_log_mel or model.mel is not None
     names = list(FLAGS) if has_mel else [RATE]
@@ -52,6 +54,15 @@ def settled(
         for name in names
     ]
     return replace(model, mel=mel, sample_rate=values[RATE], facts=(*stated, *others))
+
+
+def check_hop(model: Model[Spec]) -> None:
+    """Refuses a model whose hop is only a guess. Such a model can be described, but not compiled."""
+    if "hop" in model.doubts:
+        raise InputError(
+            f"The checkpoint records no hop, and {model.doubts['hop']}. Give --hop and {FLAGS[RATE]} "
+            "(from Python, `hop` and `sample_rate`), or the training config with --config."
+        )
 
 
 def _of_checkpoint(model: Model[Spec]) -> dict[str, Any]:

@@ -100,7 +100,7 @@ def file_in(path: Path) -> Path:
 def _read(contents: Contents, hints: Hints, beside: Path | None = None) -> Model[Spec]:
     contents = _uncompiled(contents)
     if (loader := _recognising(contents)) is None:
-        raise _foreign(contents)
+        raise foreign.refusal(contents)
     if hints.config is not None:
         contents = contents._replace(configs=(named_config(Path(hints.config)),))
     elif beside:
@@ -109,7 +109,7 @@ def _read(contents: Contents, hints: Hints, beside: Path | None = None) -> Model
         return loader.read(contents, hints)
     except InputError:
         if foreign.other_vocoder(contents):
-            raise _foreign(contents) from None
+            raise foreign.refusal(contents) from None
         raise
 
 
@@ -123,12 +123,6 @@ def _uncompiled(contents: Contents) -> Contents:
     outer = {name: value for name, value in contents.entries.items() if name not in inner}
     unwrapped = {".".join(part for part in name.split(".") if part != _COMPILED): inner[name] for name in inner}
     return contents._replace(entries=outer | unwrapped)
-
-
-def _foreign(contents: Contents) -> InputError:
-    expected = " or a ".join(each.name for each in LOADERS)
-    remedy = "run it with its own code" if foreign.other_vocoder(contents) else "give the vocoder's checkpoint"
-    return InputError(f"this is {foreign.describe(contents)}, expected a {expected}; {remedy}")
 
 
 def _completed_from_bundle(model: Model[Spec], path: Path) -> Model[Spec]:

@@ -1,33 +1,38 @@
-"""Torch modules of our own, with the tensors' names and the calling conventions of the toolkits' generators."""
+"""Torch modules of our own, with the tensors' names and the arithmetic of the toolkits' generators."""
 
 import torch
 from torch import nn
 from torch.nn.functional import leaky_relu
 from torch.nn.utils.parametrizations import weight_norm
 
-from trtwave.models.hifigan.model import MEAN, SCALE
+CONFIG = {
+    "upsample_rates": [3, 2],
+    "upsample_kernel_sizes": [7, 4],
+    "resblock_kernel_sizes": [3, 5],
+    "resblock_dilation_sizes": [[1, 2], [2, 3]],
+    "sampling_rate": 16000,
+}
 
 
-def convolution(model, name, dilation=1):
-    weight, bias = map(torch.from_numpy, model.conv(name))
-    outputs, inputs, taps = weight.shape
-    conv = nn.Conv1d(inputs, outputs, taps, dilation=dilation, padding=dilation * (taps // 2))
-    conv.load_state_dict({"weight": weight, "bias": bias})
-    return weight_norm(conv)
+def convolution(inputs, outputs, taps, dilation=1):
+    return weight_norm(nn.Conv1d(inputs, outputs, taps, dilation=dilation, padding=dilation * (taps // 2)))
 
 
 class Residual(nn.Module):
-    def __init__(self, model, stage, block):
+    def __init__(self, width, taps, dilations, paired, slope):
         super().__init__()
-        lists = zip(*model.spec.convolutions(stage, block), strict=True)
-        for name, convolutions in zip(("convs1", "convs2") if model.spec.paired else ("convs",), lists, strict=True):
-            self.add_module(name, nn.ModuleList(convolution(model, *each) for each in convolutions))
+        self.slope = slope
+        self.add_module(
+            "convs1" if paired else "convs", nn.ModuleList(convolution(width, width, taps, d) for d in dilations)
+        )
+        if paired:
+            self.convs2 = nn.ModuleList(convolution(width, width, taps) for _ in dilations)
 
     def forward(self, x):
         for step in zip(*self.children(), strict=True):
             change = x
             for conv in step:
-                change = conv(leaky_relu(change, 0.1))
+                change = conv(leaky_relu(change, self.slope))
             x = x + change
         return x
 
@@ -35,38 +40,72 @@ class Residual(nn.Module):
 class Generator(nn.Module):
     """The authors' names. With `nested`, the blocks are numbered within each stage, as NeMo's are."""
 
-    UPS, FINAL_SLOPE = "ups", 0.01
+    UPS = "ups"
 
-    def __init__(self, model, nested=False):
+    def __init__(self, config=CONFIG, bands=5, nested=False, paired=True):
         super().__init__()
-        spec, ups = model.spec, nn.ModuleList()
-        for i, stage in enumerate(spec.stages):
-            ups.append(nn.ConvTranspose1d(spec.width(i - 1), spec.width(i), stage.kernel, stage.stride, stage.padding))
-            ups[i].load_state_dict(
-                dict(zip(("weight", "bias"), map(torch.from_numpy, model.conv(f"ups.{i}")), strict=True))
-            )
-        stages = [[Residual(model, i, b) for b in range(len(spec.blocks))] for i in range(len(ups))]
-        self.conv_pre, self.conv_post = convolution(model, "conv_pre"), convolution(model, "conv_post")
+        torch.manual_seed(0)
+        self.slope, ups, stages, width = config.get("leaky_relu_slope", 0.1), nn.ModuleList(), [], 16
+        self.conv_pre = convolution(bands, width, 7)
+        for stride, taps in zip(config["upsample_rates"], config["upsample_kernel_sizes"], strict=True):
+            ups.append(nn.ConvTranspose1d(width, width := width // 2, taps, stride, (taps - stride) // 2))
+            blocks = zip(config["resblock_kernel_sizes"], config["resblock_dilation_sizes"], strict=True)
+            stages.append([Residual(width, *block, paired, self.slope) for block in blocks])
         self.resblocks = nn.ModuleList(map(nn.ModuleList, stages) if nested else (b for each in stages for b in each))
+        self.conv_post = convolution(width, 1, 7)
         self.add_module(self.UPS, ups)
 
     def forward(self, x):
         ups, blocks = getattr(self, self.UPS), [each for each in self.modules() if isinstance(each, Residual)]
         x, count = self.conv_pre(x), len(blocks) // len(ups)
         for i, up in enumerate(ups):
-            x = up(leaky_relu(x, 0.1))
+            x = up(leaky_relu(x, self.slope))
             x = sum(block(x) for block in blocks[i * count : (i + 1) * count]) / count
-        return self.conv_post(leaky_relu(x, self.FINAL_SLOPE)).tanh()
+        return self.conv_post(leaky_relu(x)).tanh()
 
 
-class Transformers(Generator):
-    """[B, T, bands] or [T, bands] in, normalised, and audio with no channel axis out."""
+class Causal(nn.Module):
+    """ParallelWaveGAN's wrapper, which pads on the left alone."""
 
-    UPS = "upsampler"
+    def __init__(self, layer):
+        super().__init__()
+        self.add_module("deconv" if layer.transposed else "conv", layer)
 
-    def __init__(self, model):
-        super().__init__(model)
-        self.mean, self.scale = (nn.Buffer(torch.from_numpy(model.weights[name])) for name in (MEAN, SCALE))
+    def forward(self, x):
+        if hasattr(self, "conv"):
+            return self.conv(nn.functional.pad(x, (self.conv.dilation[0] * (self.conv.kernel_size[0] - 1), 0)))
+        stride = self.deconv.stride[0]
+        return self.deconv(torch.cat([x[..., :1], x], -1))[..., stride:-stride]
 
-    def forward(self, spectrogram):
-        return super().forward(((spectrogram - self.mean) / self.scale).mT).squeeze(-2)
+
+class ParallelWaveGan(nn.Module):
+    """Strides of 3 and 2, and one block of 3 taps with the dilations 1 and 2. ESPnet's has the same names."""
+
+    def __init__(self, causal=False, bias=True, paired=True, slope=0.1):
+        super().__init__()
+        torch.manual_seed(0)
+
+        def conv(inputs, outputs, taps, dilation=1):
+            layer = nn.Conv1d(inputs, outputs, taps, 1, 0 if causal else dilation * (taps // 2), dilation, bias=bias)
+            return Causal(layer) if causal else layer
+
+        def up(width, u):
+            padding = (0, 0) if causal else (u // 2 + u % 2, u % 2)
+            layer = nn.ConvTranspose1d(width, width // 2, 2 * u, u, *padding, bias=bias)
+            return nn.Sequential(nn.LeakyReLU(slope), Causal(layer) if causal else layer)
+
+        def steps(width, dilations):
+            return nn.ModuleList(nn.Sequential(nn.LeakyReLU(slope), conv(width, width, 3, d)) for d in dilations)
+
+        self.input_conv, self.upsamples = conv(5, 16, 7), nn.ModuleList([up(16, 3), up(8, 2)])
+        names = {"convs1": (1, 2)} | ({"convs2": (1, 1)} if paired else {})
+        self.blocks = nn.ModuleList(nn.ModuleDict({k: steps(width, v) for k, v in names.items()}) for width in (8, 4))
+        self.output_conv = nn.Sequential(nn.LeakyReLU(), conv(4, 1, 7), nn.Tanh())
+
+    def forward(self, x):
+        x = self.input_conv(x)
+        for up, block in zip(self.upsamples, self.blocks, strict=True):
+            x = up(x)
+            for step in zip(*block.values(), strict=True):
+                x = x + nn.Sequential(*step)(x)
+        return self.output_conv(x)

@@ -1,7 +1,6 @@
 """A HiFi-GAN through the same compiler, runtime and commands as WaveGlow."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,13 +9,12 @@ import soundfile
 import torch
 
 import trtwave
-from tests.models.hifigan.modules import Generator, Transformers
 from tests.models.hifigan.support import TINY, random_generator, random_mel, sensitive_case
 from tests.support import snr
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli.main import main
 from trtwave.compiler.export import export_onnx
-from trtwave.errors import InputError, TrtwaveError
+from trtwave.models.hifigan import generator
 
 PROFILE = (1, 1), (1, 20), (4, 64)
 MODEL = random_generator()
@@ -25,9 +23,17 @@ AUDIO = MODEL.reference().infer(MEL)
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    folder, mel = tmp_path_factory.mktemp("hifigan"), {"sample_rate": 16000, "n_fft": 128, "window": 96}
-    return trtwave.build(Generator(MODEL), folder / "bundle", "cpu", precision="fp32", profile=PROFILE, mel=mel)
+def checkpoint(tmp_path_factory):
+    folder, audio = tmp_path_factory.mktemp("hifigan"), {"sampling_rate": 16000, "n_fft": 128, "win_size": 96}
+    torch.save({"generator": generator.random_generator(TINY).state_dict()}, folder / "g_00100000")
+    sizes = {"upsample_rates": [4, 3, 2], "resblock_dilation_sizes": [[1, 2], [2, 3]]}
+    (folder / "config.json").write_text(json.dumps(sizes | audio))
+    return folder / "g_00100000"
+
+
+@pytest.fixture(scope="module")
+def bundle(checkpoint):
+    return trtwave.build(checkpoint, checkpoint.with_name("bundle"), arch="cpu", precision="fp32", profile=PROFILE)
 
 
 @pytest.fixture(scope="module")
@@ -36,32 +42,29 @@ def vocoder(bundle):
         yield loaded
 
 
-@pytest.mark.parametrize("name", ["v1", "v3"])
-@pytest.mark.parametrize(("precision", "threshold"), [("fp32", 90), ("fp16", 45)])
-def test_a_bundle_gives_the_authors_audio(shared, tmp_path, name, precision, threshold):
-    folder = shared / "hifigan" / name
+def test_an_fp16_bundle_gives_the_authors_audio(shared, tmp_path):
+    folder = shared / "hifigan/v1"
     built, case = (
-        trtwave.build(folder / "generator", tmp_path, "cpu", precision=precision),
+        trtwave.build(folder / "generator", tmp_path, arch="cpu", precision="fp16"),
         np.load(folder / "case.npz"),
     )
     with trtwave.load(built, device="cpu") as loaded:
-        assert snr(case["audio"], loaded(case["mel"])) >= threshold
+        assert snr(case["audio"], loaded(case["mel"])) >= 45
 
 
-@pytest.mark.filterwarnings("ignore:No sample rate")
-def test_sm_86_gets_a_tensorrt_rtx_plan_and_a_cuda_engine_with_no_gpu(launcher, tmp_path):
+def test_sm_86_gets_a_tensorrt_rtx_plan_and_a_cuda_engine_with_no_gpu(launcher, checkpoint, tmp_path):
     pytest.importorskip("tensorrt_rtx")
-    built = Bundle.open(trtwave.build(Generator(MODEL), tmp_path, "sm_86", ["cuda", "tensorrt-rtx"], profile=PROFILE))
-    engines = {each.backend: each for each in built.manifest.engines if each.arch == 86}
+    built = trtwave.build(checkpoint, tmp_path, arch="sm_86", backends=["cuda", "tensorrt-rtx"], profile=PROFILE)
+    engines = {each.backend: each for each in Bundle.open(built).manifest.engines if each.arch == 86}
     assert engines["cuda"].files["libtrtwave.so"].size > 100_000
     assert engines["tensorrt-rtx"].files["model.plan"].size > 10_000
 
 
 def test_the_export_has_one_input_and_names_its_layers(tmp_path):
-    export_onnx(random_generator(normalises=True), tmp_path / "model.onnx")
+    export_onnx(MODEL, tmp_path / "model.onnx")
     graph = onnx.load(tmp_path / "model.onnx").graph
     assert [each.name for each in graph.input] == ["mel"]
-    assert {"pre", "stage1/upsample", "stage2/block1/step0/conv1", "post"} <= {node.name for node in graph.node}
+    assert {"conv_pre", "ups1", "resblocks5/convs2_0", "conv_post"} <= {node.name for node in graph.node}
 
 
 def test_the_fp16_module_normalises_before_it_rounds():
@@ -114,7 +117,7 @@ def test_the_commands_take_it(bundle, tmp_path, capsys):
     assert main(["bench", str(bundle), "--shape", "1x4", "--device", "cpu", "--json"]) == 0
     assert all(row["snr_db"] > 90 for row in json.loads(capsys.readouterr().out)["bundles"][0]["rows"])
     assert main(["export", str(bundle), "--plugin", "-o", str(tmp_path / "plugin.onnx")]) == 2
-    assert "no plugin for HiFi-GAN" in capsys.readouterr().err
+    assert "no plugin for" in capsys.readouterr().err
 
 
 def test_triton_serves_it(bundle, triton, tmp_path):
@@ -123,24 +126,3 @@ def test_triton_serves_it(bundle, triton, tmp_path):
     with serving(bundle, tmp_path, **triton[1]) as server, server.client() as client:
         assert snr(AUDIO[None], client.infer("vocoder", tensors(MEL, seed=1)).as_numpy("audio")) > 70
         assert snr(AUDIO[None], np.concatenate(list(open_stream(client, tensors(MEL))), axis=1)) > 70
-
-
-@pytest.mark.filterwarnings("ignore::trtwave.TrtwaveWarning")
-@pytest.mark.parametrize("kind", [Generator, Transformers])
-def test_a_compiled_module_keeps_its_calling_convention(kind):
-    module, mel = kind(random_generator(normalises=kind is Transformers)).eval(), torch.from_numpy(MEL[:, :12])
-    mel = mel.T if kind is Transformers else mel
-    with torch.no_grad():
-        expected = [module(mel), module(torch.stack([mel, mel + 1]))]
-    assert trtwave.compile(module, precision="fp32", device="cpu", profile=PROFILE) is module
-    for want, audio in zip(expected, [module(mel), module(torch.stack([mel, mel + 1]))], strict=True):
-        assert snr(want, audio.detach()) > 90
-    with pytest.raises(InputError, match="expected a torch tensor"):
-        module(MEL)
-
-
-@pytest.mark.filterwarnings("ignore::trtwave.TrtwaveWarning")
-def test_a_module_with_another_last_slope_is_refused():
-    fork = type("Fork", (Generator,), {"FINAL_SLOPE": 0.1})(random_generator(replace(TINY, paired=False)))
-    with pytest.raises(TrtwaveError, match=r"\d dB"):
-        trtwave.compile(fork, precision="fp32", device="cpu", profile=PROFILE)

@@ -8,6 +8,7 @@ import torch
 from tests.models.waveglow.forms import foreign_classes, module_tree, state_dict, write_nemo
 from tests.support import random_model
 from trtwave.audio.settings import MelSettings
+from trtwave.compiler.settings import settled
 from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.registry import load_checkpoint
 
@@ -77,20 +78,20 @@ def test_a_lightning_checkpoint_with_omegaconf(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("mag_power: 1.0", "mag_power: 2.0", "trained on mels with mag_power=2.0"),
-        ("lowfreq: 40", "lowfreq: ???", r"Ignoring .*lowfreq, which is '\?\?\?'"),
-        ("highfreq: null", "highfreq: 99000", "Ignoring the checkpoint's mel settings"),
+        ("lowfreq: 40", "lowfreq: ???", r"lowfreq is '\?\?\?', which is no number"),
+        ("highfreq: null", "highfreq: 99000", "Ignoring .*highfreq: 99000 does not fit"),
     ],
 )
 def test_settings_that_cannot_be_followed_draw_a_warning(tmp_path, old, new, message):
     with pytest.warns(TrtwaveWarning, match=message):
-        assert load_checkpoint(write_nemo(tmp_path / "x.nemo", MODEL, YAML.replace(old, new).encode())).spec.hop == 128
+        model = load_checkpoint(write_nemo(tmp_path / "x.nemo", MODEL, YAML.replace(old, new).encode()))
+    assert (model.spec.hop, model.mel.sample_rate, model.mel.window) == (128, 24000, 1200)
 
 
 def test_an_unusual_upsampler_without_a_hop_asks_for_one(tmp_path):
     torch.save(state_dict(random_model(hop=200, upsample_kernel=800)), tmp_path / "x.pt")
-    with pytest.raises(InputError, match=r"800 taps.*give --hop.*--sampling-rate"):
-        load_checkpoint(tmp_path / "x.pt")
+    with pytest.raises(InputError, match=r"800 taps.*Give --hop.*--sampling-rate"):
+        settled(load_checkpoint(tmp_path / "x.pt"), {"sample_rate": 16000})
     assert load_checkpoint(tmp_path / "x.pt", hop=200).spec.hop == 200
     for hop in (0, -8, 4, 808):
         with pytest.raises(InputError, match=f"the hop is {hop} samples"):

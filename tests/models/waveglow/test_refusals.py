@@ -50,7 +50,7 @@ def assert_refused(path, reason):
         (b'{"error":\n"not found"}', "text that starts"),
         (b"RIFF\0\0\0\0WAVE", "a recording"),
         (b"\x93NUMPY\x01\0", "a single NumPy array"),
-        (b"\x08\x08\x12\x07trtwave", "an ONNX model"),
+        (b"\x08\x08\x12\x07trtwave", "ONNX file is damaged"),
         (pickle.dumps({}), "a plain pickle"),
         (bytes(600), "unknown format"),
         (gzip.compress(b"something else" * 99), "expected a .nemo file"),
@@ -72,13 +72,16 @@ def test_what_is_no_file(path):
 @pytest.mark.parametrize(
     ("saved", "reason"),
     [
-        ({"state_dict": {"module.decoder.attention_rnn.weight_ih": torch.ones(1)}}, "a Tacotron 2 checkpoint"),
+        (
+            {"state_dict": {"module.decoder.attention_rnn.weight_ih": torch.ones(1)}},
+            "Tacotron 2, which turns text into mels",
+        ),
         ({"generator": HIFIGAN_LIKE | {"activation_post.act.alpha": torch.ones(4)}}, "BigVGAN, a vocoder of another"),
         ({"generator": HIFIGAN_LIKE | {"conv_post.bias": torch.ones(18)}}, "iSTFTNet, a vocoder of another"),
         ({"backbone.convnext.0.gamma": torch.ones(4), "head.out.bias": torch.ones(4)}, "Vocos, a vocoder of another"),
         ({"invconv1x1.0.weight": torch.ones(8, 8, 1)}, "another architecture, which resembles WaveGlow"),
         (state_dict(MODEL) | {"WN.0.in_layers.0.0.running_mean": torch.ones(4)}, "SqueezeWave, a vocoder of another"),
-        ({"fc.bias": torch.ones(1)}, "other tensors, such as 'fc.bias'"),
+        ({"fc.bias": torch.ones(1)}, "a file of 1 tensors that no loader knows, such as 'fc.bias'.*ONNX export"),
         (torch.ones(80, 3), "a single tensor"),
         ({"epoch": 1}, "without tensors"),
         (

@@ -1,101 +1,123 @@
-"""From a checkpoint to a `HifiGan`, or to one line that says why not."""
+"""From any toolkit's checkpoint of a HiFi-GAN to a decoder, or to one line that says why not."""
 
-import re
 from dataclasses import replace
 
-import numpy as np
-
-from trtwave.audio.settings import MelSettings
+from trtwave.audio.settings import FrontEnd
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.config import CHECKPOINT, Config, warn
 from trtwave.checkpoints.containers import Contents
-from trtwave.checkpoints.facts import RATE
-from trtwave.checkpoints.mel_config import MelConfig, saved_facts
+from trtwave.checkpoints.facts import has_published_bands
+from trtwave.checkpoints.foreign import NO_LOADER
+from trtwave.checkpoints.mel_config import read_audio
+from trtwave.checkpoints.statistics import checked, read_statistics, statistics_beside
+from trtwave.checkpoints.toolkits import Toolkit
 from trtwave.checkpoints.weight_sets import choose, tensors_under
 from trtwave.checkpoints.weights import Weights, check_finite, fused
 from trtwave.errors import InputError
-from trtwave.models.hifigan import geometry, piper
-from trtwave.models.hifigan.layouts import check_shapes, find_prefixes, read_kernels, renamed
-from trtwave.models.hifigan.model import MEAN, SCALE, HifiGan, Metadata
-from trtwave.models.hifigan.sizes import published_rate
-from trtwave.models.hifigan.spec import Features, HifiGanSpec
-from trtwave.models.interface import Hints
+from trtwave.models.hifigan import geometry, piper, stored
+from trtwave.models.hifigan.layouts import find_prefixes, read_kernels, renamed, toolkit_of
+from trtwave.models.hifigan.sizes import KNOWN, Sizes
+from trtwave.models.interface import Hints, Model, Spec
 
-_VITS = re.compile(r"(^|\.)(enc_p|posterior_encoder)\.")
-"""The other parts of a VITS, whose generator takes latents."""
+_BESIDE_LATENTS = "enc_p.", "posterior_encoder.", "text_encoder.", "flow.", "alignment_module."
+"""The other parts of a VITS or a JETS, whose generator takes no mel."""
+_SPEAKER = "cond.", "cond_layer.", "global_conv."
 
 
 def recognises(contents: Contents) -> bool:
     return bool(find_prefixes(contents.entries))
 
 
-def read(contents: Contents, hints: Hints) -> HifiGan:
+def read(contents: Contents, hints: Hints) -> Model[Spec]:
+    from trtwave.models.hifigan.generator import as_decoder, loaded  # A deployment has no torch.
+
     if hints.glow_old or hints.dilations is not None:
-        raise InputError(
-            "this is a HiFi-GAN, and --glow-old and --dilations are WaveGlow's; its own come from --config"
-        )
-    entries, prefixes, config = contents.entries, find_prefixes(contents.entries), Config(contents)
+        raise InputError("this is a HiFi-GAN, and --glow-old and --dilations are WaveGlow's; leave them out")
+    entries, prefixes = contents.entries, find_prefixes(contents.entries)
     prefix, choice = choose(prefixes, hints.weights_key, entries)
     tensors = tensors_under(entries, prefix, prefixes)
-    weights, traits = fused(renamed(tensors))
-    kernels = read_kernels(weights)
-    weights.setdefault("conv_post.bias", np.zeros(1, np.float32))  # A VITS's has none.
-    normalisation = _settle_normalisation(weights, config)
-    facts: list[Fact] = []
-    if saved := contents.recorded(Metadata):
-        spec = saved.spec
-    else:
-        modules = renamed(
-            {name.removeprefix(prefix): each for name, each in entries.items() if name.startswith(prefix)}
-        )
-        spec, facts = geometry.settle(kernels, modules, config, _features(contents, tensors))
-        facts += normalisation
-    if hints.hop not in (None, spec.hop):
-        raise InputError(f"its strides make a hop of {spec.hop} samples, not {hints.hop}; leave --hop out")
-    check_shapes(weights, spec)
+    if any(name.startswith(_SPEAKER) for name in tensors):
+        raise InputError(f"this is a HiFi-GAN that also takes a speaker's embedding; {NO_LOADER}")
+    toolkit = toolkit_of(tensors)
+    weights, traits = fused(renamed(tensors, toolkit))
     check_finite(weights)
+    if contents.metadata:
+        return stored.read(contents, weights)
 
-    mel, mel_facts = _mel(contents, spec, saved)
-    doubts = {}
-    if not any(fact.name == RATE for fact in mel_facts):
-        if rate := published_rate(spec):
-            mel = replace(mel, sample_rate=rate)
-        else:
-            doubts[RATE] = "no config gives it, and the model is not one that was published at a single rate"
-    layout = ", ".join([contents.container, "HiFi-GAN" + (f" under {prefix[:-1]!r}" if prefix else ""), *traits])
-    latents = saved.latents if saved else b""
-    model = HifiGan(spec, weights, layout, mel, (*mel_facts, *facts, *choice), doubts, latents=latents)
-    return piper.completed(model, contents) if contents.container == piper.CONTAINER else model
+    kernels = read_kernels(weights)
+    shown = {"upsampler_kernels": kernels.stages, "block_kernels": kernels.blocks, "channels": kernels.channels}
+    # A VITS's config gives the bands of the mel in its loss, which are not its decoder's. Nor has that a last bias.
+    is_inside_voice = _is_inside_voice(contents, prefix)
+    may_take_latents = is_inside_voice or ("conv_pre.bias" in weights and "conv_post.bias" not in weights)
+    config = Config(contents, shown | {"bands": None if may_take_latents else kernels.bands}, toolkit)
+    takes_mel = not may_take_latents or (not is_inside_voice and config.main.value("bands") == kernels.bands)
+    normalisation, missing = _settle_normalisation(weights, contents, config, kernels.bands) if takes_mel else ([], "")
 
+    own = {name.removeprefix(prefix): each for name, each in entries.items() if name.startswith(prefix)}
+    modules = renamed(own, toolkit)
+    sizes, facts = geometry.settle(kernels, modules, config, toolkit, "mean" in weights)
+    _check_hop(sizes, hints, config)
+    generator = loaded(sizes, weights)
+    if toolkit.padding == "zeros":  # The others pad in a wrapper.
+        geometry.check_modules(modules, dict(generator.named_modules()))
 
-def _features(contents: Contents, tensors: Weights) -> Features:
-    if contents.container == piper.CONTAINER or any(map(_VITS.search, contents.entries)):
-        return "latents"
-    return "log10-mel" if any(name.startswith("upsampler.") for name in tensors) else "log-mel"
-
-
-def _settle_normalisation(weights: Weights, config: Config) -> list[Fact]:
-    """transformers keeps `mean` and `scale` whether or not it uses them. This drops them if it does not."""
-    if MEAN not in weights:
-        return []
-    if (setting := config.find("normalize_before")) is None:
-        return [Fact("normalisation", "on", "assumed", flag="--config")]
-    if setting.text.lower() not in ("true", "false"):
-        raise InputError(f"{setting.origin} is {setting.text!r}, expected true or false; correct it")
-    if setting.text.lower() == "false":
-        del weights[MEAN]
-        weights.pop(SCALE, None)
-    return [setting.fact("normalisation", "on" if MEAN in weights else "off", "--config")]
+    rate = _published_rate(sizes, toolkit) if takes_mel else None
+    audio = read_audio(config, sizes.bands if takes_mel else None, sizes.hop, "hifigan", rate)
+    if missing and audio.mel:
+        audio = audio._replace(mel=replace(audio.mel, style=FrontEnd(config.main.toolkit.name, unknown=missing)))
+    place = f" under {prefix[:-1]!r}" if prefix else ""
+    layout = ", ".join([contents.container, f"{config.main.toolkit.name} generator{place}", *traits])
+    fields = audio._asdict() | {"layout": layout, "facts": (*audio.facts, *facts, *normalisation, *choice)}
+    if contents.container == piper.CONTAINER:
+        return piper.completed(as_decoder(generator, entries[piper.SENTENCE], **fields), contents)
+    return as_decoder(generator, None if takes_mel else stored.prior(sizes.bands), **fields)
 
 
-def _mel(contents: Contents, spec: HifiGanSpec, saved: Metadata | None) -> tuple[MelSettings, tuple[Fact, ...]]:
-    # A VITS's config gives the bands of the mel in its loss, which are not its decoder's.
-    configs = MelConfig(contents, None if spec.features == "latents" else spec.bands, spec.hop)
-    if (hop := configs.found.get("hop")) and hop.value != spec.hop:
-        raise InputError(f"{hop.origin} is {hop.value:g}, and its strides make a hop of {spec.hop}; correct it")
-    mel, facts = configs.settings(spec.hop, style="hifigan")
-    if mel:
-        return replace(mel, bands=spec.bands), facts
-    if saved and saved.mel:
-        return saved.mel, saved_facts(saved.mel)
-    return MelSettings(hop=spec.hop, bands=spec.bands, style="hifigan"), ()
+def _is_inside_voice(contents: Contents, prefix: str) -> bool:
+    parent = prefix[: prefix.rfind(".", 0, -1) + 1]
+    siblings = tuple(parent + name for name in _BESIDE_LATENTS)
+    return contents.container == piper.CONTAINER or any(name.startswith(siblings) for name in contents.entries)
+
+
+def _settle_normalisation(weights: Weights, contents: Contents, config: Config, bands: int) -> tuple[list[Fact], str]:
+    """Leaves `mean` and `scale` among the weights if the input is normalised by them. It also says what is missing."""
+    entries, toolkit = contents.entries, config.main.toolkit
+    if "mean" in weights or "scale" in weights:
+        statistics, fact = (
+            (weights.pop("mean", None), weights.pop("scale", None)),
+            Fact("normalisation", "on", "assumed"),
+        )
+        if setting := config.find("normalize_before"):  # transformers keeps both tensors, used or not.
+            if not setting.converted(bool, "true or false"):
+                return [setting.fact("normalisation", "off", "--config")], ""
+            fact = setting.fact("normalisation", "on", "--config")
+    elif not toolkit.has_statistics or ((kind := config.find("normalize")) and kind.is_null):
+        return [], ""
+    elif "normalize.mean" in entries:
+        statistics = entries["normalize.mean"], entries.get("normalize.std")
+        fact = Fact("normalisation", "on", "read", f"{CHECKPOINT}: normalize.mean")
+    elif contents.path and (files := statistics_beside(contents.path)):
+        statistics, fact = read_statistics(files[0], bands), Fact("normalisation", "on", "read", files[0].name)
+    else:
+        missing = "neither stats.h5 nor stats.npy was beside the checkpoint"
+        if contents.path:
+            warn(f"The voice will take only mels that are already normalised, since {missing}.")
+        return [Fact("normalisation", "off", "assumed")], missing
+    weights["mean"], weights["scale"] = checked(statistics, bands)
+    return [fact], ""
+
+
+def _check_hop(sizes: Sizes, hints: Hints, config: Config) -> None:
+    if hints.hop not in (None, sizes.hop):
+        raise InputError(f"its strides make a hop of {sizes.hop} samples, not {hints.hop}; leave --hop out")
+    if (setting := config.main.get("hop")) and config.main.value("hop") not in (None, sizes.hop):
+        raise InputError(f"{setting.origin} is {setting.shown}, and its strides make a hop of {sizes.hop}; correct it")
+
+
+def _published_rate(sizes: Sizes, toolkit: Toolkit) -> int | None:
+    """That of the published model which has this upsampler. Only SpeechT5's normalises its input at 16 kHz."""
+    if toolkit.published_at_one_rate and has_published_bands(sizes.bands) and sizes.upsampling != "nearest":
+        for known, rate in KNOWN.values():
+            if known.stages == sizes.stages and (toolkit.name == "transformers" or not known.normalises):
+                return rate
+    return None

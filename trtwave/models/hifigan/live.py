@@ -32,7 +32,7 @@ class _Forward(Binding):
 
     def __init__(self, owner: nn.Module, spec: HifiGanSpec) -> None:
         self.owner, self.spec = owner, spec
-        self.frames_first = spec.features == "log10-mel"
+        self.frames_first = hasattr(owner, "upsampler") and spec.takes_log_mel
         self.signature = inspect.signature(owner.forward)
         self.mel_name = next(iter(self.signature.parameters))
 

@@ -3,13 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from trtwave.bundle.cases import MEL, Case
 from trtwave.bundle.scoring import MIN_SNR, score
 from trtwave.checkpoints.containers import Contents
 from trtwave.errors import InputError
-from trtwave.models.hifigan.model import HifiGan
+from trtwave.models.interface import Model, Spec
 from trtwave.torchfile.source import opened
 
 CONTAINER = "Piper voice"
@@ -36,12 +34,12 @@ def open_voice(path: Path) -> Contents | None:
     return split(data, config.read_bytes() if config.is_file() else None)
 
 
-def completed(model: HifiGan, contents: Contents) -> HifiGan:
+def completed(model: Model[Spec], contents: Contents) -> Model[Spec]:
     """The model with the rest of its voice, once it has been seen to compute what the graph's own decoder does."""
     entries = contents.entries
     probe = Case("the voice's own graph", {MEL: entries[PROBE_INPUT]}, entries[PROBE_AUDIO])
-    audio = model.reference().infer(probe.mel)
+    audio = model.reference().infer(**probe.inputs)
     fault = score(probe, audio, MIN_SNR["fp32"]).failure if audio.shape == probe.audio.shape else "the lengths differ"
     if fault:
         raise InputError(f"its decoder computes something other than HiFi-GAN does ({fault}); run it with Piper")
-    return replace(model, files=contents.files, latents=np.ascontiguousarray(entries[SENTENCE], "<f4").tobytes())
+    return replace(model, files=contents.files)

@@ -1,4 +1,4 @@
-"""The sizes of a HiFi-GAN generator, which the compiler reads from a checkpoint and the runtime from the manifest."""
+"""The sizes that the manifest of a `trtwave-hifigan` bundle stores. Release 0.1 wrote those, and they still run."""
 
 import math
 from dataclasses import dataclass
@@ -7,18 +7,10 @@ from typing import Literal
 from trtwave.bundle.shapes import Context
 from trtwave.models.interface import Arithmetic, Spec
 
-SLOPE = 0.1
-"""Of every leaky ReLU but the last."""
-FINAL_SLOPE = 0.01
-"""Of the leaky ReLU before `conv_post`, which the authors' code leaves at PyTorch's default."""
-
-Features = Literal["log-mel", "log10-mel", "latents"]
-"""What a generator takes: trtwave's mels, those of the transformers library's models, or a VITS encoder's output."""
-
 
 @dataclass(frozen=True)
 class Stage:
-    """A transposed convolution that halves the channels, and makes `stride` steps of each one."""
+    """An upsampler that halves the channels, and makes `stride` rows of each one."""
 
     stride: int
     kernel: int
@@ -52,7 +44,7 @@ class HifiGanSpec(Spec):
     """Each dilated convolution is followed by a plain one, as in the authors' blocks of type 1."""
     outer_kernel: int = 7
     """The taps of `conv_pre` and `conv_post`."""
-    features: Features = "log-mel"
+    features: Literal["log-mel", "log10-mel", "latents"] = "log-mel"
 
     def __post_init__(self) -> None:
         stages, kernels = self.stages, [self.outer_kernel, *(block.kernel for block in self.blocks)]
@@ -76,34 +68,6 @@ class HifiGanSpec(Spec):
     def width(self, stage: int) -> int:
         """The channels that a stage gives."""
         return self.channels >> (stage + 1)
-
-    def convolutions(self, stage: int, block: int) -> list[list[tuple[str, int]]]:
-        """For each residual step of a block, the name and the dilation of each of its convolutions, in order."""
-        prefix = f"resblocks.{stage * len(self.blocks) + block}"
-        return [
-            [(f"{prefix}.convs1.{j}", dilation), (f"{prefix}.convs2.{j}", 1)]
-            if self.paired
-            else [(f"{prefix}.convs.{j}", dilation)]
-            for j, dilation in enumerate(self.blocks[block].dilations)
-        ]
-
-    def tensor_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every convolution's weight and bias, under the names and with the axes of the authors' code."""
-        shapes: dict[str, tuple[int, ...]] = {}
-
-        def add(name: str, outputs: int, weight: tuple[int, int, int]) -> None:
-            shapes[f"{name}.weight"], shapes[f"{name}.bias"] = weight, (outputs,)
-
-        add("conv_pre", self.channels, (self.channels, self.bands, self.outer_kernel))
-        for i, stage in enumerate(self.stages):
-            width = self.width(i)
-            add(f"ups.{i}", width, (self.width(i - 1), width, stage.kernel))
-            for b, block in enumerate(self.blocks):
-                for step in self.convolutions(i, b):
-                    for name, _ in step:
-                        add(name, width, (width, width, block.kernel))
-        add("conv_post", 1, (1, self.width(len(self.stages) - 1), self.outer_kernel))
-        return shapes
 
     @property
     def receptive_field(self) -> Context:

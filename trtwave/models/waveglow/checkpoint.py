@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from trtwave.audio.settings import MelSettings
 from trtwave.checkpoints.config import CHECKPOINT, Config, warn
 from trtwave.checkpoints.containers import IN_MEMORY, Contents
 from trtwave.checkpoints.lookup import Setting
@@ -34,7 +33,7 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
     stride = (saved.hop, SAVED) if saved else modules.stride
     shown = {"bands": sizes.bands, "n_flows": len(sizes.flows), "n_group": sizes.group}
     configs = Config(contents, shown | {"hop": stride[0] if stride else hints.hop})
-    hop, hop_fact = config.settle_hop(hints.hop, stride, configs, sizes)
+    hop, hop_fact = config.settle_hop(hints.hop, stride, configs)
     if saved:
         own_dilations = Setting(saved.dilations, SAVED) if isinstance(saved.dilations, tuple) else None
         own_coupling: Setting | None = Setting(saved.glow_old, SAVED)
@@ -54,8 +53,7 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
         if (saved.mel.hop, saved.mel.bands) != (spec.hop, spec.bands):
             raise InputError(f"its {saved.mel} do not fit {spec.bands} bands and a hop of {spec.hop}; save it again")
     else:
-        is_stock = hop == config.STOCK_HOP and config.has_stock_upsampler(spec)
-        audio = read_audio(configs, spec.bands, hop, "tacotron2", MelSettings.sample_rate if is_stock else None)
+        audio = read_audio(configs, spec.bands, hop, "tacotron2", config.published_rate(spec))
     if SEPARATE_RES_AND_SKIP in traits and coupling_fact.source == "assumed":
         warn("The checkpoint is old enough to be from glow_old.py. If its audio is noise, give --glow-old.")
     if spec.layers > config.STOCK_LAYERS and dilations_fact.source == "assumed" and not saved:
@@ -63,8 +61,6 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
             f"The checkpoint records no dilations, and a stack of {spec.layers} layers often repeats a shorter cycle. "
             f"If they do not double up to {spec.dilations[-1]}, give --dilations."
         )
-    if spec.upsample_kernel != config.STOCK_UPSAMPLE_KERNEL:
-        audio.doubts["window"] = f"the upsampler has {spec.upsample_kernel} taps, which is usually the window"
 
     state = "live" if contents.container == IN_MEMORY else "pickled"
     kind = f"{state} {modules.name}" if modules.name else "state dict"
@@ -72,8 +68,8 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
     coupling = ["odd flows swap halves (glow_old)"] if glow_old else []
     layout = ", ".join([contents.container, kind + place, *traits, *coupling])
     facts = *audio.facts, hop_fact, dilations_fact, coupling_fact, *choice
-    mel = audio.mel if audio.facts else None
-    return WaveGlow(spec, weights, layout, mel, facts, audio.doubts, sample_rate=audio.sample_rate)
+    mel, doubts = audio.mel if audio.facts else None, audio.doubts | config.doubts(spec, hop_fact)
+    return WaveGlow(spec, weights, layout, mel, facts, doubts, sample_rate=audio.sample_rate)
 
 
 def _check_values(weights: Weights) -> None:

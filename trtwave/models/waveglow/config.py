@@ -12,7 +12,7 @@ from trtwave.errors import InputError
 from trtwave.models.waveglow.spec import WaveGlowSpec, stock_dilations
 from trtwave.torchfile import Inert
 
-STOCK_HOP, STOCK_UPSAMPLE_KERNEL, STOCK_LAYERS = 256, 1024, 8
+STOCK_RATE, STOCK_HOP, STOCK_BANDS, STOCK_UPSAMPLE_KERNEL, STOCK_LAYERS = 22050, 256, 80, 1024, 8
 
 
 class Modules:
@@ -58,12 +58,23 @@ class Modules:
                 )
 
 
-def has_stock_upsampler(sizes: WaveGlowSpec) -> bool:
-    """Whether its tensor has the shape of NVIDIA's, whose hop and rate may then be assumed."""
-    return sizes.upsample_kernel == STOCK_UPSAMPLE_KERNEL and has_published_bands(sizes.bands)
+def doubts(spec: WaveGlowSpec, hop: Fact) -> dict[str, str]:
+    """Why the stock hop or window should not be assumed."""
+    found = {}
+    if hop.source == "assumed" and (spec.bands, spec.upsample_kernel) != (STOCK_BANDS, STOCK_UPSAMPLE_KERNEL):
+        found["hop"] = f"its upsampler has {spec.bands} bands and {spec.upsample_kernel} taps, unlike NVIDIA's"
+    if spec.upsample_kernel != STOCK_UPSAMPLE_KERNEL:
+        found["window"] = f"the upsampler has {spec.upsample_kernel} taps, which is usually the window"
+    return found
 
 
-def settle_hop(given: int | None, own: tuple[int, str] | None, config: Config, sizes: WaveGlowSpec) -> tuple[int, Fact]:
+def published_rate(spec: WaveGlowSpec) -> int | None:
+    """NVIDIA's sample rate, if the model has NVIDIA's upsampler."""
+    is_stock = (spec.hop, spec.upsample_kernel) == (STOCK_HOP, STOCK_UPSAMPLE_KERNEL)
+    return STOCK_RATE if is_stock and has_published_bands(spec.bands) else None
+
+
+def settle_hop(given: int | None, own: tuple[int, str] | None, config: Config) -> tuple[int, Fact]:
     """`own` is what the model's modules or its saved metadata record."""
     unreadable: list[str] = []
     if recorded := own or reading(config, "hop", unreadable):
@@ -75,11 +86,6 @@ def settle_hop(given: int | None, own: tuple[int, str] | None, config: Config, s
         return given, Fact("hop", str(given), "given", flag="--hop")
     if unreadable:
         raise InputError(f"{unreadable[0]}; correct it, or give --hop")
-    if not has_stock_upsampler(sizes):
-        raise InputError(
-            f"it records no hop, and its upsampler has {sizes.bands} bands and {sizes.upsample_kernel} taps, unlike "
-            "NVIDIA's; give --hop and --sampling-rate, or the training config with --config"
-        )
     return STOCK_HOP, Fact("hop", str(STOCK_HOP), "assumed", flag="--hop")
 
 
@@ -94,7 +100,9 @@ def configured_dilations(config: Config, layers: int) -> Setting | None:
             # What has a `padding_mode` is a convolution, perhaps of another model in the same file.
             if ".".join([*section, "padding_mode"]) not in source.file.entries:
                 origin = f"{source.file.name}: {'.'.join([*section, key])}"
-                warn(f"Ignoring {origin}, which is no list of {layers} dilations. Unless they double, give --dilations.")
+                warn(
+                    f"Ignoring {origin}, which is no list of {layers} dilations. Unless they double, give --dilations."
+                )
                 return None
     return None
 
