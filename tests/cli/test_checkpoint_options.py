@@ -56,7 +56,9 @@ def test_each_fork_gives_the_audio_of_its_own_code(cases, build, tmp_path, name,
     assert not audio[..., length:].any()
 
 
-@pytest.mark.parametrize(("name", "flags"), [("hop200_16khz", []), ("hop200_state_dict", []), ("hop200_state_dict", ["--hop", "200"])])
+@pytest.mark.parametrize(
+    ("name", "flags"), [("hop200_16khz", []), ("hop200_state_dict", []), ("hop200_state_dict", ["--hop", "200"])]
+)
 def test_a_fork_of_another_hop_is_not_built_without_its_rate(cases, tmp_path, capsys, name, flags):
     assert main(["build", str(cases / f"{name}.pt"), "-o", str(tmp_path / "bundle"), *CPU_FP32, *flags]) == 2
     assert "--sampling-rate" in capsys.readouterr().err

@@ -22,7 +22,7 @@ def checkpoint(tmp_path):
 def test_it_prints_the_layout_and_writes_fp16(checkpoint, tmp_path, capsys):
     output = tmp_path / "new folder" / "voice.onnx"
     for _ in range(2):
-        assert main(["export", str(checkpoint), "-o", str(output)]) == 0
+        assert main(["export", str(checkpoint), "--hop", "256", "-o", str(output)]) == 0
     printed = capsys.readouterr()
     assert "Layout: torch file, state dict under 'state_dict.module'" in printed.err
     assert "mel [B, 5, T] and z [B, 8, 32 T] to audio [B, 256 T]" in printed.out

@@ -23,7 +23,7 @@ from trtwave.errors import TrtwaveWarning
 
 pytest_plugins = ["tests.bundle.fixtures"]
 
-SIZES = {"channels": 4, "layers": 2, "widths": (8, 6)}
+SIZES = {"channels": 4, "bands": 80, "layers": 2, "widths": (8, 6)}
 GIVEN = {
     "--glow-old --sampling-rate 16000": {"glow_old": True},
     "--hop 128 --sampling-rate 16000": {"hop": 128},

@@ -53,7 +53,14 @@ def test_a_model_that_loses_too_much_to_fp16_fails(tiny_model):
 
 
 def test_an_fp16_build_of_a_model_that_overflows_fails_on_any_machine(machine, shared, tmp_path, capsys):
-    command = ["build", str(shared / "cases/checkpoints/overflows_fp16.pt"), "-o", str(tmp_path / "out")]
+    command = [
+        "build",
+        str(shared / "cases/checkpoints/overflows_fp16.pt"),
+        "--hop",
+        "256",
+        "-o",
+        str(tmp_path / "out"),
+    ]
     assert main([*command, "--precision", "fp16"]) == 1
     error = capsys.readouterr().err
     assert "layer flow" in error

@@ -10,8 +10,8 @@ from trtwave.core import limits
 from trtwave.core.arrays import HOST, Array, arrays_of, as_array, is_float
 from trtwave.errors import InputError, TrtwaveWarning
 
-_BLOCK = 2048
-"""Frames transformed at once, which bounds the memory that long audio takes."""
+_BLOCK, _HOST_BLOCK = 2048, 128
+"""Frames transformed at once. On the host, larger temporaries would be page-faulted in afresh for each call."""
 
 
 def mel(
@@ -63,8 +63,9 @@ def mel_with(audio: Array, settings: MelSettings) -> Array:
         if own.preemphasis:
             audio = arrays.join([audio[..., :1], audio[..., 1:] - own.preemphasis * audio[..., :-1]])
         filters, result = arrays.from_host(style.filters), arrays.empty(*audio.shape[:-1], settings.bands, count)
-        for start in range(0, count, _BLOCK):
-            stop, first = min(start + _BLOCK, count), start * hop - style.padding
+        block = _HOST_BLOCK if arrays is HOST else _BLOCK
+        for start in range(0, count, block):
+            stop, first = min(start + block, count), start * hop - style.padding
             frames = cut_frames(arrays, audio, first, stop - start, style.size, hop, reflect=own.reflects)
             filtered = filters @ arrays.transposed(style.measure(arrays, frames, settings))
             if own.silences_last_frame and stop == count:

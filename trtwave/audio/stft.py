@@ -24,12 +24,15 @@ def cut_frames(
     arrays: Arrays, audio: Array, first: int, count: int, size: int, hop: int, *, reflect: bool = True
 ) -> Array:
     """[..., count, size]: frames `hop` apart from sample `first` on. Past its ends the audio is reflected, or zero."""
-    samples, wanted = audio.shape[-1], arrays.arange(first, first + (count - 1) * hop + size)
-    period = max(2 * (samples - 1), 1)
-    places = wanted % period
-    padded = audio[..., arrays.xp.minimum(places, period - places)]
-    if not reflect:
-        padded = padded * ((wanted >= 0) & (wanted < samples))
+    samples, stop = audio.shape[-1], first + (count - 1) * hop + size
+    if first >= 0 and stop <= samples:
+        padded = audio[..., first:stop]
+    else:
+        wanted, period = arrays.arange(first, stop), max(2 * (samples - 1), 1)
+        padded = audio[..., arrays.xp.minimum(wanted % period, period - wanted % period)]
+        padded = padded if reflect else padded * ((wanted >= 0) & (wanted < samples))
+    if isinstance(padded, np.ndarray):  # A view costs far less than an index of that size.
+        return np.lib.stride_tricks.sliding_window_view(padded, size, -1)[..., ::hop, :]
     return padded[..., arrays.arange(0, count)[:, None] * hop + arrays.arange(0, size)]
 
 

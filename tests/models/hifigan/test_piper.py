@@ -70,8 +70,8 @@ def test_nothing_is_said_of_a_filter_bank_that_the_voice_does_not_have(bundle, c
     for path in download(MEDIUM), bundle:
         assert main(["inspect", str(path)]) == 0
         said = capsys.readouterr().out
-        assert all(flag in said for flag in ("--sampling-rate", "--n-fft"))
-        assert not any(words in said for words in ("--mel-fmin", "--mel-fmax", "--style", "8000 Hz"))
+        assert "--sampling-rate" in said
+        assert not any(words in said for words in ("--n-fft", "--mel-fmin", "--mel-fmax", "--style", "8000 Hz"))
 
 
 @pytest.mark.filterwarnings("ignore::trtwave.TrtwaveWarning")
