@@ -52,18 +52,19 @@ class Call:
 
         self._jobs: list[Job] = []
         self._audios: list[Array] = []
-        place, overhang = self.arrays if self._is_direct else HOST, max(planner.overhang, 0)
+        jobs, audios, arrays, overhang = self._jobs, self._audios, self.arrays, max(planner.overhang, 0)
+        place = arrays if self._is_direct else HOST
+        make = place.empty if lengths is None else place.zeros
         with owner.on(stream) as self.stream:
             reader.settle_squares(givens, subjects)
             for given in givens:
-                inputs, batch = reader.convert(given, self.arrays), () if given.batch is None else (given.batch,)
-                audio = (place.empty if lengths is None else place.zeros)(*batch, given.frames * spec.hop + overhang)
-                self._audios.append(audio)
-                for row in range(given.batch or 1):
-                    own, stop = chosen[len(self._jobs)], frames[len(self._jobs)]
-                    out, needed = audio if batch else [audio], planner.context_for(context, own.denoise)
-                    self._jobs.append(Job(inputs, out, row, (own,), (0,), 0, stop, stop, needed, overhang))
-            self._plan = planner.plan(self._jobs)
+                inputs, samples = reader.convert(given, arrays, batched=False), given.frames * spec.hop + overhang
+                audios.append(audio := make(samples) if given.batch is None else make(given.batch, samples))
+                for row in (None,) if given.batch is None else range(given.batch):
+                    own, stop = chosen[len(jobs)], frames[len(jobs)]
+                    needed = planner.context_for(context, own.denoise)
+                    jobs.append(Job(arrays, inputs, audio, row, (own,), (0,), 0, stop, stop, needed, overhang))
+            self._plan = planner.plan(jobs)
         self.work = self._plan.work
 
     def check(self) -> None:
@@ -73,12 +74,14 @@ class Call:
         with self._owner.on(self.stream):
             if self._may_be_padded:
                 padding = conventions.padding_doubt(jobs[0].inputs[planner.reader.lead.name], planner.settings)
-            for index, job in enumerate(jobs):
-                if planner.failures(job.outcomes):
-                    error = planner.explain(job, 0, self._subject(index), padding)
-                    error.index = index if self._count > 1 else None
-                    raise error
-            for index, job in enumerate(jobs if planner.spec.takes_log_mel else ()):
+            # A call that overflows ends early, and leaves some jobs without an outcome.
+            ran = [index for index, job in enumerate(jobs) if job.outcomes]
+            if failures := planner.failures([jobs[index].outcomes[0] for index in ran]):
+                index = ran[failures[0]]
+                error = planner.explain(jobs[index], 0, self._subject(index), padding)
+                error.index = index if self._count > 1 else None
+                raise error
+            for index, job in enumerate(jobs if planner.reader.takes_log_mel else ()):
                 conventions.warn(planner.doubt(job, 0, self._subject(index)))
         conventions.warn(padding)
 

@@ -1,5 +1,6 @@
 """Checks what a caller gives for a model's inputs, and converts it to the engine form."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,10 +62,11 @@ class InputReader:
         self._noise = [each.name for each in spec.noise]
         self.noun = "utterance" if len(self._given) > 1 else "mel" if self.lead.name == MEL else "input"
         """What messages call the thing that a caller gives."""
+        self._title = self.noun.capitalize()
 
     def subject(self, index: int | None = None) -> str:
         """How a message names one utterance of several, or the only one."""
-        return f"The {self.noun}" if index is None else f"{self.noun.capitalize()} {index}"
+        return f"The {self.noun}" if index is None else f"{self._title} {index}"
 
     def name(self, name: str, subject: str) -> str:
         """How a message names one input of `subject`."""
@@ -80,7 +82,7 @@ class InputReader:
 
     def read(self, value: Any, subject: str, z: Any = None, *, needs_vectors: bool = True) -> Given:
         """Checks a mapping or a bare array, and the noise `z` beside it. It reads no values."""
-        if not isinstance(value, Mapping):
+        if hasattr(value, "ndim") or not isinstance(value, Mapping):  # The first test is much the quicker.
             if len(self._given) > (1 if needs_vectors else 1 + len(self.vectors)):
                 raise InputError(
                     f"{subject} is a {type(value).__name__}, and this voice takes several inputs. "
@@ -108,12 +110,12 @@ class InputReader:
 
     def settle_squares(self, givens: Sequence[Given], subjects: Sequence[str]) -> None:
         """Turns each square input of a call upright: as the others lie, else as its content shows."""
-        others = consensus(given.transposed for given in givens)
-        self.has_seen_transposed |= any(given.transposed for given in givens)
+        seen = {given.transposed for given in givens}
+        self.has_seen_transposed |= True in seen
         for given, subject in zip(givens, subjects, strict=True):
             if given.square:
                 lead = given.inputs[self.lead.name]
-                transposed = self.judge(lead) if others is None else others
+                transposed = self.judge(lead) if (others := consensus(seen)) is None else others
                 if transposed is None:
                     self.check_unclear([lead], subject)
                 elif transposed:
@@ -132,18 +134,21 @@ class InputReader:
                 "`trtwave.load(frames_first=True)` or `trtwave.load(frames_first=False)`."
             )
 
-    def convert(self, given: Given, arrays: Arrays = HOST, *, copy: bool = False) -> EngineForm:
-        """Contiguous float32 [batch, channels, length] in `arrays`. Without `copy` it may be the caller's memory."""
-        converted, rows = EngineForm(), given.batch or 1
+    def convert(self, given: Given, arrays: Arrays = HOST, *, copy: bool = False, batched: bool = True) -> EngineForm:
+        """Contiguous float32 [batch, channels, length] in `arrays`. Without `copy` it may be the caller's memory.
+
+        Unless it is to be `batched`, an utterance that came without a batch axis gets none.
+        """
+        converted, batch = EngineForm(), (given.batch or 1,) if batched or given.batch else ()
         for name, array in given.inputs.items():
-            if (owner := arrays_of(array)) is not arrays:
+            owner, each = given.owner if name == self.lead.name else arrays_of(array), self.inputs[name]
+            if owner is not arrays:
                 array = arrays.adopt(array, owner)
-            array, each = arrays.copy(array) if copy else arrays.float32(array), self.inputs[name]
-            if each.rate:
-                converted[name] = arrays.reshaped(array, (rows, each.channels, each.length(given.frames)))
-            else:
-                array = arrays.reshaped(array, (-1, each.channels, 1))
-                converted[name] = array if array.shape[0] == rows else arrays.join([array] * rows, 0)
+            array = arrays.copy(array) if copy else arrays.float32(array)
+            if not each.rate and batch > (1,) and math.prod(array.shape) == each.channels:
+                array = arrays.join([arrays.reshaped(array, (1, each.channels))] * batch[0], 0)
+            shape = (*batch, each.channels, each.length(given.frames))
+            converted[name] = array if array.shape == shape else arrays.reshaped(array, shape)
         return converted
 
     def _check_names(self, value: Mapping[Any, Any], subject: str, needs_vectors: bool) -> None:

@@ -46,12 +46,16 @@ _STACK_SEGMENTS = 6
 class Job:
     """The same stretch of one or more utterances, which are adjacent rows of the same arrays."""
 
+    arrays: Arrays
     inputs: Mapping[str, Array]
     """In the engine form, contiguous, with any noise that the caller gave."""
     out: Array | list[Array]
-    """Receives the audio of frames `start` to `stop`: an array with the rows of `inputs`, or one for each utterance."""
-    row: int
-    """The row of the first utterance."""
+    """Receives the audio of frames `start` to `stop`: an array with the rows of `inputs`, or one for each utterance.
+
+    Like `inputs` it is of `arrays`, unless it is on the host.
+    """
+    row: int | None
+    """The row of the first utterance, or None if the arrays have no batch axis."""
     options: Sequence[Options]
     positions: Sequence[int]
     """For each utterance, the place in it of the arrays' first frame."""
@@ -154,7 +158,9 @@ class Planner:
         parts = [(window, job) for job in jobs for window in self._windows(job)]
         if len(parts) > 1:
             parts.sort(key=lambda part: part[0].start - part[0].stop)
-        segments = [segment for window, job in parts for segment in self._segments(job, window)]
+        segments: list[Segment] = []
+        for window, job in parts:
+            segments += self._segments(job, window)
         work = Work(segments) if slack is None else Work(segments, slack, whole=False)
         # An engine that takes a dense batch may round differently in a batch of another size.
         if self._executor.gap is None and work.whole:
@@ -183,14 +189,16 @@ class Planner:
 
     def doubt(self, job: Job, index: int, subject: str) -> str | None:
         """A sentence on a log-mel that has run and seems not to follow the voice's convention, or None."""
-        if not self.spec.takes_log_mel:
+        if not self.reader.takes_log_mel:
             return None
         low, high, _ = job.outcomes[index]
         return mel_doubt(self._own(job, index, self.reader.lead.name), low, high, subject, self.settings)
 
     def _own(self, job: Job, index: int, name: str) -> Array:
         """One input of one utterance, without its padding."""
-        return job.inputs[name][job.row + index, :, : self.reader.inputs[name].length(job.frames)]
+        array, length = job.inputs[name], self.reader.inputs[name].length(job.frames)
+        array = array if job.row is None else array[job.row + index]
+        return array if array.shape[1] == length else array[:, :length]
 
     def _windows(self, job: Job) -> Sequence[Window]:
         if job.stop - job.start == job.frames <= self.uncut_frames:
@@ -222,16 +230,19 @@ class Planner:
 
     def _segment(self, job: Job, index: int, window: Window) -> Segment:
         start, keep_start, keep_stop, stop = window
-        hop, row, (sigma, seed, denoise), inputs = self.spec.hop, job.row + index, job.options[index], {}
+        hop, (sigma, seed, denoise), inputs = self.spec.hop, job.options[index], {}
+        row = None if job.row is None else job.row + index
         for name, array in job.inputs.items():
             each = self.reader.inputs[name]
-            inputs[name] = _columns(array, row, each.length(start) if each.rate else 0, each.length(stop))
+            inputs[name] = _columns(
+                job.arrays, array, row, each.length(start) if start and each.rate else 0, each.length(stop)
+            )
         first, last = (keep_start - job.start) * hop, (keep_stop - job.start) * hop
         last += job.overhang if keep_stop == job.frames else 0
         out = (
-            _columns(job.out[index], None, first, last)
+            _columns(job.arrays, job.out[index], None, first, last)
             if type(job.out) is list
-            else _columns(job.out, row, first, last)
+            else _columns(job.arrays, job.out, row, first, last)
         )
         return Segment(
             inputs, out, stop - start, keep_start - start, seed, sigma, job.positions[index] + start, denoise
@@ -246,13 +257,13 @@ class Planner:
             outs = [pointer(out) + offset for out in job.out] if offset else list(map(pointer, job.out))
         else:
             step = 4 * job.out.shape[1]
-            address = arrays_of(job.out).pointer(job.out) + job.row * step + offset
+            address = arrays_of(job.out).pointer(job.out) + (job.row or 0) * step + offset
             outs = range(address, address + len(job.options) * step, step)
         positions = [each + window.start for each in job.positions] if window.start else job.positions
         return Stack(first, steps, outs, job.options, positions, job)
 
 
-def _columns(array: Array, row: int | None, start: int, stop: int) -> Buffer:
+def _columns(arrays: Arrays, array: Array, row: int | None, start: int, stop: int) -> Buffer:
     """A stretch of one utterance. On a GPU its address is worked out here, which is quicker than making a view."""
     index = (..., slice(start, stop)) if row is None else (row, ..., slice(start, stop))
     if type(array) is np.ndarray:
@@ -260,7 +271,7 @@ def _columns(array: Array, row: int | None, start: int, stop: int) -> Buffer:
         return view
     *outer, stride = array.shape if row is None else tuple(array.shape)[1:]
     first = start + (row * math.prod(outer) * stride if row else 0)
-    return ArrayBuffer(arrays_of(array).pointer(array) + 4 * first, (*outer, stop - start), stride, array, index)
+    return ArrayBuffer(arrays.pointer(array) + 4 * first, (*outer, stop - start), stride, array, index)
 
 
 def _merged(first: Outcome, second: Outcome) -> Outcome:

@@ -11,7 +11,7 @@ from trtwave.audio import conventions
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.models.options import FLOAT32_MAX, Options, fresh_seed
-from trtwave.models.segment import ArrayBuffer, Buffer, Outcome, Segment
+from trtwave.models.segment import ArrayBuffer, Buffer, Segment
 from trtwave.runtime.inputs import EngineForm
 from trtwave.runtime.planner import Job, Planner
 
@@ -80,17 +80,14 @@ class Shortcut:
             return None
         low, high, finite = outcome
         if not (finite and -planner.limit <= low <= high <= planner.limit):
-            rows = {name: array if batched else array[None] for name, array in given.items()}
-            raise self._error(rows, frames, Options(sigma, seed, denoise), outcome)
+            row, options = 0 if batched else None, (Options(sigma, seed, denoise),)
+            job = Job(arrays, given, [], row, options, (0,), 0, frames, frames, Context(0, 0), outcomes=(outcome,))
+            raise planner.explain(job, 0, self._reader.subject())
         if self._reader.takes_log_mel:
             mel = first[0] if batched else first
             conventions.warn(conventions.mel_doubt(mel, low, high, self._reader.subject(), planner.settings))
         planner.recorder.add_call(time.monotonic() - began, frames)
         return audio
-
-    def _error(self, inputs: dict[str, Array], frames: int, options: Options, outcome: Outcome) -> Exception:
-        job = Job(inputs, [], 0, (options,), (0,), 0, frames, frames, Context(0, 0), outcomes=(outcome,))
-        return self._planner.explain(job, 0, self._reader.subject())
 
 
 def _whole(array: Array, batched: bool, shape: tuple[int, ...], arrays: Arrays) -> Buffer:

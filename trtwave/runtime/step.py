@@ -125,7 +125,9 @@ class Step:
         else:
             # Views of one array would each keep the others' audio alive, and `torch.save` would write it all.
             out = kind.arrays.empties(len(options), samples)
-        self.job = Job(block.inputs, out, 0, options, positions, block.done, stop, block.frames, kind.context)
+        self.job = Job(
+            kind.arrays, block.inputs, out, 0, options, positions, block.done, stop, block.frames, kind.context
+        )
 
     def _joined(self, form: Form) -> Block:
         """The frames that the streams still need, in one block with a row for each."""
