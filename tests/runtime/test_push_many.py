@@ -15,7 +15,7 @@ from tests.runtime.support import Echo, cut, echoed, vocoder_on
 from trtwave.audio.delivery import parallel
 from trtwave.audio.delivery.encodings import encode
 from trtwave.errors import EngineError, InputError
-from trtwave.models.native.launcher import SEGMENT
+from trtwave.models.native.launcher import segment_record
 from trtwave.models.native.stacks import describe_stack
 from trtwave.models.segment import Outcome
 from trtwave.runtime.checks import NonFiniteAudioError
@@ -242,12 +242,14 @@ def test_pieces_that_stay_on_a_device_are_checked_by_the_engine(way, options):
 class Launcher(Echo):
     """An echo that reads the launcher's records, and adds each segment's options and position to its audio."""
 
+    record = segment_record(2)
+
     def prepare(self, segment):
         mel, out = segment.inputs["mel"], segment.out
         buffers = mel.ctypes.data, mel.strides[0] // 4, 1, 0, 0, 0, out.ctypes.data, 1, 1
         sizes = segment.frames, segment.skip, len(out) // 256
-        segment.described = SEGMENT.pack(
-            *buffers, segment.seed, segment.position, *sizes, segment.sigma, segment.denoise
+        segment.described = self.record.pack(
+            *buffers, segment.seed, segment.position, *sizes, segment.sigma, segment.denoise, 0
         )
 
     def prepare_stack(self, stack):
@@ -260,7 +262,7 @@ class Launcher(Echo):
             return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
 
         for segment in segments:
-            mel, _, _, z, _, _, out, _, _, seed, position, frames, skip, keep, *amounts = SEGMENT.unpack(
+            mel, _, _, z, _, _, out, _, _, seed, position, frames, skip, keep, *amounts = self.record.unpack(
                 segment.described
             )
             assert (z, frames) == (0, segment.frames)
