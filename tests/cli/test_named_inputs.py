@@ -1,15 +1,18 @@
 """`infer`, `verify --mel` and `bench` on decoders that take no mel."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 import safetensors.numpy
 import soundfile
 import torch
 
 import trtwave
+from tests.bundle.doubles import build_small
 from tests.graph.decoders import made
 from tests.support import snr
 from trtwave.cli.main import main
@@ -127,3 +130,25 @@ def test_bench_times_every_interface(bundle, capsys):
     assert [each["share"] for each in found] == pytest.approx(
         [each["real_time"] / found[0]["real_time"] for each in found]
     )
+
+
+def test_a_whole_models_inputs_go_through_its_encoder(tmp_path, capsys):
+    module = made("Causal")
+    head = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        head (int64[1, T] ids, float[1] scale) => (float[1, T, 12] latents)
+        { rows = Gather(table, ids)  latents = Mul(rows, scale) }""")
+    table = module.example(5)[0][0].numpy()
+    head.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    model = replace(Decoder.from_module(module, module.example(20)), files={"encoder.onnx": head.SerializeToString()})
+    path = str(build_small(model, tmp_path / "whole", precision="fp32", needs_rate=False).bundle.root)
+    ids = np.arange(12) % 5  # The latents are square, and the encoder's layout is known.
+    np.savez("text.npz", ids=ids, scale=0.5)
+    np.savez("wrong.npz", tokens=ids)
+    assert infer(path, "text.npz") == 2
+    assert "records no sample rate" in capsys.readouterr().err
+    assert infer(path, "text.npz", "wrong.npz", "--sampling-rate", "16000") == 2
+    assert "named latents, or the whole model's ids, scale" in capsys.readouterr().err
+    assert snr(expected("Causal", [0.5 * table[None, ids]])[0], heard("text")) > 90
+    assert main(["verify", path, "--mel", "text.npz", "--device", "cpu"]) == 0
+    assert main(["bench", path, "--shape", "1x20", "--device", "cpu", "--no-peers"]) == 0
+    assert main(["bench", path, "--interfaces", "--device", "cpu"]) == 2

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.graph.decoders import made
 from trtwave.backends.interface import Artifacts, Job
 from trtwave.backends.memory import Footprint
 from trtwave.backends.tensorrt import build, process
@@ -14,6 +15,7 @@ from trtwave.cli.main import main
 from trtwave.compiler.export import export_onnx, export_with_plugin
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import BuildError
+from trtwave.models.decoder.model import Decoder
 from trtwave.tuning.record import read_record
 
 pytestmark = pytest.mark.usefixtures("rtx")
@@ -98,3 +100,17 @@ def test_a_missing_library_gets_the_command_that_installs_it(small_model, monkey
     monkeypatch.setitem(sys.modules, "polygraphy", None)
     reason = build.unsupported(job_for(small_model))
     assert reason == "polygraphy is not installed: pip install tensorrt-rtx polygraphy"
+
+
+@pytest.mark.parametrize("name", ["Reflecting", "Codec", "PitchAndSpeaker", "Shuffling", "Styled", "Causal"])
+def test_a_decoder_gets_a_plan_for_its_own_inputs_and_shortest_utterance(rtx, name, tmp_path):
+    module = made(name)
+    model = Decoder.from_module(module, module.example(20))
+    export_onnx(model, tmp_path / "model.onnx")
+    build.build(
+        job_for(model, builder_optimization_level=0), Artifacts(tmp_path / "model.onnx", [], None), tmp_path, SILENT
+    )
+    log = (tmp_path / "build.log").read_text()
+    for each in model.spec.inputs:
+        assert "MinShape: [1,{},{}]".format(*each.shape(model.spec.min_frames)) in log
+    assert (tmp_path / "model.plan").stat().st_size
