@@ -4,6 +4,7 @@ from trtwave.graph import ops
 from trtwave.graph.graph import Graph, Op
 
 _CONVOLUTIONS = ops.Conv, ops.TransposedConv
+_LINEAR = ops.Select, ops.Join, ops.Add, ops.Affine, ops.Pad, ops.Repeat
 
 
 def halved(graph: Graph) -> set[str]:
@@ -12,10 +13,29 @@ def halved(graph: Graph) -> set[str]:
     for op in reversed(graph.ops):
         if isinstance(op, _CONVOLUTIONS) or op.name in feeding:
             feeding.update(op.inputs)
-    names: set[str] = set()
+    names, unrounded = set[str](), _unrounded(graph)
     for op in graph.ops:
-        between = op.name in feeding and _is_plain(op) and not names.isdisjoint(op.inputs)
+        between = op.name in feeding and op.name not in unrounded and _is_plain(op) and not names.isdisjoint(op.inputs)
         if graph.signals[op.name].rate and (isinstance(op, _CONVOLUTIONS) or between):
+            names.add(op.name)
+    return names
+
+
+def split(graph: Graph) -> set[str]:
+    """The fp16 convolutions that take their input and weights as a high and a low half each, which is about fp32.
+
+    They read a caller's input. Some decoders amplify its rounding far more than any other: by 24 dB in one Piper
+    voice. An fp32 convolution would not do, since ONNX Runtime rounds those to TF32 if it may use tensor cores at all.
+    """
+    unrounded = _unrounded(graph)
+    return {op.name for op in graph.ops if isinstance(op, ops.Conv) and not op.depthwise and op.inputs[0] in unrounded}
+
+
+def _unrounded(graph: Graph) -> set[str]:
+    """The signals that a caller's floats reach through no convolution or activation, as through a flow's couplings."""
+    names = {each.name for each in graph.given if each.rate and each.limit is None}
+    for op in graph.ops:
+        if isinstance(op, _LINEAR) and not names.isdisjoint(op.inputs):
             names.add(op.name)
     return names
 

@@ -3,6 +3,7 @@
 The last node of an operation has the operation's name, and the nodes before it add their operators' names to that.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from trtwave.graph import ops
 from trtwave.graph.graph import Graph, Op
+from trtwave.graph.precision import split
 
 _END = np.iinfo(np.int64).max
 
@@ -33,7 +35,7 @@ def to_onnx(graph: Graph, half: set[str], output: str) -> onnx.GraphProto:
 class _Writer:
     def __init__(self, graph: Graph, half: set[str]) -> None:
         self.graph, self.half, self.proto = graph, half, onnx.GraphProto()
-        self.place = ""
+        self.place, self._split = "", half & split(graph)
         self.dtype: DTypeLike = np.float32
         self._taken = set(graph.signals)
         self._casts: dict[str, str] = {}
@@ -41,6 +43,8 @@ class _Writer:
     def write(self, op: Op) -> None:
         self.place, self.dtype = op.name, np.float16 if op.name in self.half else np.float32
         x, *others = (self.cast(name, self.dtype) for name in op.inputs)
+        if op.name in self._split:
+            op, x = self._in_halves(op, x)
         count = len(self.proto.node)
         match op:
             case ops.Conv():
@@ -80,6 +84,14 @@ class _Writer:
         if len(self.proto.node) == count:
             self.node("Identity", x)
         self.name_last(op.name)
+
+    def _in_halves(self, op: Op, high: str) -> tuple[Op, str]:
+        """With w = w1 + w2 and x = x1 + x2, one convolution of three times the channels gives w1 x1 + w1 x2 + w2 x1."""
+        assert isinstance(op, ops.Conv)
+        rest = self.node("Sub", op.inputs[0], self.node("Cast", high, to=onnx.TensorProto.FLOAT))
+        x = self.node("Concat", high, self.node("Cast", rest, to=onnx.TensorProto.FLOAT16), high, axis=1)
+        rounded = op.weight.astype(np.float16)
+        return replace(op, weight=np.concatenate([rounded, rounded, op.weight - rounded], 1)), x
 
     def _convolution(self, kind: str, op: ops.Conv | ops.TransposedConv, x: str, *bias: str, **more: Any) -> str:
         groups, taps = len(op.weight) if op.depthwise else 1, op.weight.shape[2]

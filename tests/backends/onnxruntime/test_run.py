@@ -6,11 +6,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
+import msgspec
 import onnx
 import pytest
 
 import trtwave
 from tests.bundle.doubles import A10, build_small, start_python
+from tests.models.hifigan.support import sensitive_case
 from tests.support import snr
 from trtwave.backends.onnxruntime import library, run
 from trtwave.bundle.bundle import Bundle
@@ -107,6 +109,26 @@ def test_a_provider_that_does_not_start_prints_nothing(tiny_bundle, asked, capsy
 
 def test_an_fp32_model_gets_no_tf32(tiny_model, asked, tmp_path):
     assert asked(build_small(tiny_model, tmp_path / "fp32", precision="fp32").bundle.root)["use_tf32"] == 0
+
+
+def test_a_sensitive_first_layer_survives_tensor_cores(asked, tmp_path):
+    model, mel = sensitive_case()
+    root, expected = build_small(model, tmp_path / "bundle").bundle.root, model.reference().infer(mel=mel)
+    graph = onnx.load(root / "model.onnx").graph
+    types = {each.name: each.data_type for each in graph.initializer}
+    assert {types[node.input[1]] for node in graph.node if node.op_type == "Conv"} == {onnx.TensorProto.FLOAT16}
+    assert snr(expected, model.deployable("fp16").infer(mel=mel)) > 55
+    session = import_onnxruntime().InferenceSession(root / "model.onnx", providers=["CPUExecutionProvider"])
+    assert snr(expected, session.run(None, {"mel": mel[None]})[0][0]) > 55
+    assert asked(root)["use_tf32"] == 1
+
+
+def test_the_fp32_first_layer_of_a_released_hifigan_gets_no_tf32(tiny_bundle, monkeypatch):
+    bundle = Bundle.open(tiny_bundle)
+    released = replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, format="trtwave-hifigan"))
+    monkeypatch.setattr(run, "spec_of", lambda bundle: None)
+    monkeypatch.setattr(run, "OnnxRuntimeExecutor", lambda *arguments: arguments[-1])
+    assert [run.open_executor(each, bundle.manifest.engines[0], A10, None) for each in (bundle, released)] == [1, 0]
 
 
 def test_cudnns_graph_is_left_out_of_an_error():

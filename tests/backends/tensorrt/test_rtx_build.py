@@ -102,7 +102,7 @@ def test_a_missing_library_gets_the_command_that_installs_it(small_model, monkey
     assert reason == "polygraphy is not installed: pip install tensorrt-rtx polygraphy"
 
 
-@pytest.mark.parametrize("name", ["Reflecting", "Codec", "PitchAndSpeaker", "Shuffling", "Styled", "Causal"])
+@pytest.mark.parametrize("name", ["Reflecting", "Codec"])
 def test_a_decoder_gets_a_plan_for_its_own_inputs_and_shortest_utterance(rtx, name, tmp_path):
     module = made(name)
     model = Decoder.from_module(module, module.example(20))

@@ -37,9 +37,9 @@ def unsupported(engine: Engine, gpu: Gpu) -> str | None:
 
 
 def open_executor(bundle: Bundle, engine: Engine, gpu: Gpu | None, memory_limit: int | None) -> Executor:
-    # The provider has one switch for tensor cores, which also rounds the operands of fp32 convolutions to TF32. Only
-    # WaveGlow's fp16 model has no such convolution.
-    tensor_cores = engine.precision == "fp16" and bundle.manifest.format == "trtwave-waveglow"
+    # The provider has one switch for tensor cores, which also rounds the operands of fp32 convolutions to TF32. Of
+    # the fp16 models, only the HiFi-GAN of release 0.1 has such a convolution on a signal: its first.
+    tensor_cores = engine.precision == "fp16" and bundle.manifest.format != "trtwave-hifigan"
     model, device = bundle.path(engine, ONNX), None if gpu is None else gpu.index
     return OnnxRuntimeExecutor(model, spec_of(bundle), bundle.denoiser, device, memory_limit, tensor_cores)
 

@@ -13,20 +13,22 @@ from trtwave.core.precision import Precision
 from trtwave.graph import ops
 from trtwave.graph.graph import Graph, Op
 from trtwave.graph.passes.anti_aliased import spelt_out
-from trtwave.graph.precision import halved
+from trtwave.graph.precision import halved, split
 from trtwave.models.deployable import Deployable
 from trtwave.models.reference import Reference
 
 
 def exported(graph: Graph, precision: Precision) -> tuple[Graph, set[str]]:
-    """The graph that is written as ONNX, and its operations that run in fp16, whose weights are rounded."""
+    """The graph that is written as ONNX, and its operations that run in fp16, with the weights that they use."""
     graph = spelt_out(graph)
     half = halved(graph) if precision == "fp16" else set()
+    in_halves = split(graph)
 
     def rounded(op: Op) -> Op:
         if op.name not in half or not isinstance(op, ops.Conv | ops.TransposedConv):
             return op
-        return replace(op, **{key: as_half(weight, op.name) for key, weight in op.weights.items()})
+        weight, bias = as_half(op.weight, op.name), as_half(op.bias, op.name)
+        return replace(op, weight=op.weight if op.name in in_halves else weight, bias=bias)
 
     return replace(graph, ops=list(map(rounded, graph.ops))), half
 
@@ -39,14 +41,17 @@ def _audio(graph: Graph, arrays: Sequence[Tensor], named: dict[str, Tensor], ste
 class _Layer(nn.Module):
     """One operation. In fp16 it computes in fp32 from rounded inputs and rounds once, as a tensor core does."""
 
-    def __init__(self, op: Op, half: bool) -> None:
+    def __init__(self, op: Op, half: bool, in_halves: bool) -> None:
         super().__init__()
-        self.op, self.rounds = op, half
+        self.op, self.rounds, self.in_halves = op, half, in_halves
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        if self.rounds:
-            return self.op.compute(*(each.half().float() for each in inputs)).half().float()
-        return self.op.compute(*inputs)
+        if not self.rounds:
+            return self.op.compute(*inputs)
+        operands = [each.half().float() for each in inputs]
+        if self.in_halves:
+            operands[0] += (inputs[0] - operands[0]).half()
+        return self.op.compute(*operands).half().float()
 
 
 class DeployableDecoder(Deployable):
@@ -54,7 +59,8 @@ class DeployableDecoder(Deployable):
         super().__init__()
         self.graph, half = exported(graph, precision)
         self.like = nn.Buffer(torch.zeros(()))
-        self._modules.update({op.name: _Layer(op, op.name in half) for op in self.graph.ops})
+        in_halves = split(self.graph)
+        self._modules.update({op.name: _Layer(op, op.name in half, op.name in in_halves) for op in self.graph.ops})
 
     def forward(self, /, *arrays: Tensor, **named: Tensor) -> Tensor:
         layers: Any = self._modules
