@@ -53,10 +53,7 @@ def example(module: M, frames: int, batch: int = 1) -> Tensor | list[Tensor]:
     if isinstance(module, bigvgan.BigVgan):
         mel = speech(module.sizes.bands)
         return torch.stack([torch.from_numpy(repeated(mel, frames, 40 + row * frames)) for row in range(batch)])
-    draw = partial(torch.randint, module.sizes.codebooks[0][0], generator=torch.Generator().manual_seed(0))
-    if isinstance(module, Snac):
-        return [draw((batch, frames * max(module.spans) // span)) for span in module.spans]
-    return draw((batch, len(module.codebooks), frames))
+    return module.random_codes(frames, batch)
 
 
 @torch.no_grad()

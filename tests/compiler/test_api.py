@@ -71,5 +71,5 @@ def test_compile_names_an_argument_of_the_wrong_type(name, value):
 
 @pytest.mark.parametrize("entry", ["build", "compile"])
 def test_a_module_that_is_no_vocoder_is_refused(entry):
-    with pytest.raises(InputError, match="no loader knows"):
+    with pytest.raises(InputError, match="no convolution"):
         getattr(trtwave, entry)(torch.nn.Linear(2, 2))

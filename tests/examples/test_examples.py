@@ -12,8 +12,10 @@ import pytest
 import soundfile
 import torch
 
+import trtwave
 from tests.compiler.live.modules import Hub
 from tests.compiler.live.test_compile import MEL, MODEL
+from tests.models.codec.support import PROFILE, saved_snac
 from tests.support import random_model, snr
 from trtwave.bundle.bundle import Bundle
 
@@ -65,3 +67,18 @@ def test_the_gate_releases_only_what_passes(shell, tiny_bundle, tmp_path, gain, 
     assert json.loads((tmp_path / "release/report.json").read_text())["passed"] == (status == 0)
     assert (tmp_path / "release/bundle/manifest.json").exists() == (status == 0)
     assert (tmp_path / "release/worst/1-held out.reference.wav").exists()
+
+
+def test_a_codecs_tokens_stream_to_the_audio_of_the_whole(tmp_path, monkeypatch, capsys):
+    coarse, middle, fine = (each[0].numpy() for each in saved_snac(tmp_path).random_codes(40))
+    bundle = trtwave.build(tmp_path, tmp_path / "snac", arch="cpu", profile=PROFILE)
+    tokens = np.stack([coarse, middle[::2], fine[::4], fine[1::4], middle[1::2], fine[2::4], fine[3::4]], 1)
+    np.savetxt(tmp_path / "tokens.txt", [*tokens.flat, 1, 2], "%d")
+    monkeypatch.setattr(sys, "argv", ["example", *map(str, [bundle, tmp_path / "tokens.txt", tmp_path / "speech.wav"])])
+    runpy.run_path(str(ROOT / "examples/codec_tokens.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed.count(" s\n") > 20
+    assert "last 2 tokens" in printed
+    with trtwave.load(bundle) as vocoder:
+        expected = vocoder({"codes0": coarse, "codes1": middle, "codes2": fine}, seed=0)
+    assert snr(expected, soundfile.read(tmp_path / "speech.wav")[0]) > 65

@@ -12,7 +12,6 @@ NO_LOADER = "give its ONNX export, or its live decoder to `trtwave.build`, since
 _NO_WAY = "trtwave cannot compile it in any form, so run it with its own code"
 _VOCODERS = {
     r"WN\.\d+\.in_layers\.\d+\.0\.running_mean": ("SqueezeWave", _NO_WAY),
-    r"activation_post\.|activations\.\d+\.act\.alpha": ("BigVGAN", NO_LOADER),
     r"backbone\.convnext\.|head\.istft\.": ("Vocos", _NO_WAY),
     r"last_conv_layers\.": ("Parallel WaveGAN", _NO_WAY),
     r"melgan\.\d+\.": ("MelGAN", NO_LOADER),

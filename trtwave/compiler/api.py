@@ -14,7 +14,7 @@ from trtwave.bundle.shapes import Profile
 from trtwave.compiler.build import build_bundle
 from trtwave.compiler.cached import cached_build
 from trtwave.compiler.live.judge import isolated
-from trtwave.compiler.live.targets import model_of
+from trtwave.compiler.live.reading import model_of
 from trtwave.compiler.previous import read_for, read_source
 from trtwave.compiler.request import PATH, check_type, hints_of, request_of
 from trtwave.core.gpu import find_gpu

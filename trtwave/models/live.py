@@ -1,25 +1,28 @@
 """What `trtwave.compile` asks of a model, about the torch modules in which its users hold it.
 
-`Loader.live` names a Python module with two functions. `find(module)` gives the submodule that holds such a
-model and the name of its inference method, or None. `bind(owner, method, spec)` gives a `Binding`.
+Most modules are traced, and need nothing here. For a model that has an engine of its own, `Loader.live` names a Python
+module with two functions. `find(module)` gives the submodule that holds such a model and the name of its inference
+method, or None. `bind(owner, method, spec)` gives an `OwnBinding`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from trtwave.bundle.cases import Case
-from trtwave.errors import InputError
-from trtwave.models.interface import Spec
 
-Run = Callable[..., Any]
-"""A `Vocoder`."""
+Run = Callable[..., Tensor]
+"""A `Vocoder` that takes the module's own layouts, and gives float32 audio [B, samples] of the module's own length."""
 
-Arguments = Mapping[str, Any]
-"""Those of one call by name, the defaults included."""
+
+class Call(Protocol):
+    arguments: Any
+    """A mapping by name, the defaults included."""
+    tensors: list[Tensor]
+    """Those among the arguments, in order."""
 
 
 class NeedsGpuError(Exception):
@@ -29,20 +32,22 @@ class NeedsGpuError(Exception):
 class Binding(ABC):
     """Ties the inference method of a user's module to an engine."""
 
-    owner: nn.Module
-    """The module that has the method. It may lie inside the one that the user gave."""
-    method: str
-    """The method's name."""
     differentiable = True
     """False if the method detaches its audio."""
 
-    def takes(self, arguments: Arguments) -> bool:
+    def takes(self, call: Call) -> bool:
         """Whether this binding is the one for a call. If it is, `serve` may still refuse the call as a wrong one."""
         return True
 
     @abstractmethod
-    def serve(self, run: Run, arguments: Arguments) -> Any:
+    def serve(self, run: Run, call: Call) -> Any:
         """Gives the method's result, with `run` for the arithmetic."""
+
+
+class OwnBinding(Binding):
+    owner: nn.Module
+    """The module that has the method. It may lie inside the one that the user gave."""
+    method: str
 
     @abstractmethod
     def own_case(self, owner: nn.Module, probe: Case) -> Case:
@@ -53,24 +58,6 @@ class Binding(ABC):
         """
 
 
-def checked_mel(mel: object, spec: Spec) -> Tensor:
-    """A caller's mel, which must be a tensor [B, bands, T] as it must for the module's own code."""
-    if not isinstance(mel, Tensor):
-        raise InputError(f"The mel is a {type(mel).__name__}, expected a torch tensor.")
-    if mel.ndim != 3 or mel.shape[1] != spec.bands:
-        raise InputError(f"The mel has shape {list(mel.shape)}, expected [batch, {spec.bands}, frames].")
-    return mel.detach() if mel.requires_grad else mel
-
-
-def result_dtype(mel: Tensor) -> torch.dtype:
-    """The type in which a stack of convolutions would return its audio."""
-    device = mel.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else mel.dtype
-
-
-def audio_of(result: object, shape: tuple[int, ...], method: str) -> Tensor:
-    """What a module's own method returned, which must be audio of this shape."""
-    if not isinstance(result, Tensor) or result.shape != shape or not result.is_floating_point():
-        found = f"{result.dtype} {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
-        raise InputError(f"The module's `{method}` returns {found}, expected float audio {list(shape)}.")
-    return result
+def result_dtype(device: torch.device, dtype: torch.dtype) -> torch.dtype:
+    """The type in which a stack of convolutions of this type would return its audio."""
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else dtype

@@ -17,6 +17,8 @@ from trtwave.checkpoints.config_files import configs_beside, named_config
 from trtwave.checkpoints.containers import Contents, read_contents
 from trtwave.checkpoints.in_memory import contents_of
 from trtwave.errors import InputError
+from trtwave.models.bigvgan.loader import BIGVGAN
+from trtwave.models.dac.loader import DAC
 from trtwave.models.decoder.library import DecoderLibrary
 from trtwave.models.decoder.loader import DECODER
 from trtwave.models.decoder.spec import DecoderSpec
@@ -25,6 +27,7 @@ from trtwave.models.hifigan.cuda.library import HifiGanLibrary
 from trtwave.models.hifigan.spec import HifiGanSpec
 from trtwave.models.interface import Hints, Loader, Model, Spec
 from trtwave.models.native.kernels import Library
+from trtwave.models.snac.loader import SNAC
 from trtwave.models.waveglow.architecture import WAVEGLOW
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
 from trtwave.models.waveglow.spec import WaveGlowSpec
@@ -40,7 +43,7 @@ class Format(NamedTuple):
     """The CUDA kernels of its `cuda` engines."""
 
 
-LOADERS = (DECODER, WAVEGLOW, HIFIGAN)
+LOADERS = (DECODER, WAVEGLOW, BIGVGAN, HIFIGAN, SNAC, DAC)
 """The first that opens a file, or that recognises its tensors, reads it."""
 
 FORMATS = {
@@ -52,7 +55,7 @@ FORMATS = {
     )
 }
 
-_WEIGHTS_IN_FOLDER = "model.safetensors", "pytorch_model.bin"
+_WEIGHTS_IN_FOLDER = "model.safetensors", "pytorch_model.bin", "bigvgan_generator.pt"
 _COMPILED = "_orig_mod"
 
 
@@ -99,12 +102,12 @@ def file_in(path: Path) -> Path:
 
 def _read(contents: Contents, hints: Hints, beside: Path | None = None) -> Model[Spec]:
     contents = _uncompiled(contents)
-    if (loader := _recognising(contents)) is None:
-        raise foreign.refusal(contents)
     if hints.config is not None:
         contents = contents._replace(configs=(named_config(Path(hints.config)),))
     elif beside:
         contents = contents._replace(configs=configs_beside(beside))
+    if (loader := _recognising(contents)) is None:
+        raise foreign.refusal(contents)
     try:
         return loader.read(contents, hints)
     except InputError:

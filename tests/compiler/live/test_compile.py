@@ -126,7 +126,7 @@ def test_code_that_cannot_run_draws_a_warning(monkeypatch):
 def test_the_engine_itself_must_give_the_modules_audio(monkeypatch):
     right = trtwave.Vocoder.__call__
     compiled(Hub(MODEL))
-    monkeypatch.setattr(trtwave.Vocoder, "__call__", lambda self, mel, z: right(self, mel, z=-z))
+    monkeypatch.setattr(trtwave.Vocoder, "__call__", lambda self, inputs: -right(self, inputs))
     with pytest.raises(EngineError, match="does not give the module's own audio: the SNR is"):
         compiled(Hub(MODEL))
 

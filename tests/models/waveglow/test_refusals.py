@@ -76,7 +76,6 @@ def test_what_is_no_file(path):
             {"state_dict": {"module.decoder.attention_rnn.weight_ih": torch.ones(1)}},
             "Tacotron 2, which turns text into mels",
         ),
-        ({"generator": HIFIGAN_LIKE | {"activation_post.act.alpha": torch.ones(4)}}, "BigVGAN, a vocoder of another"),
         ({"generator": HIFIGAN_LIKE | {"conv_post.bias": torch.ones(18)}}, "iSTFTNet, a vocoder of another"),
         ({"backbone.convnext.0.gamma": torch.ones(4), "head.out.bias": torch.ones(4)}, "Vocos, a vocoder of another"),
         ({"invconv1x1.0.weight": torch.ones(8, 8, 1)}, "another architecture, which resembles WaveGlow"),

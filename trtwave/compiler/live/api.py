@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from trtwave.bundle.shapes import Profile
+from trtwave.compiler.live.judge import isolated
 from trtwave.compiler.live.session import Session
 from trtwave.compiler.live.targets import target_of
 from trtwave.compiler.request import check_type, hints_of, request_of
@@ -21,8 +22,9 @@ M = TypeVar("M", bound=nn.Module)
 
 def compile(
     module: M,
+    example: Any = None,
     *,
-    precision: Precision = "fp16",
+    precision: Precision | None = None,
     backend: str | None = None,
     device: int | str | torch.device | None = None,
     profile: Profile | Sequence[Sequence[int]] | None = None,
@@ -34,12 +36,15 @@ def compile(
 ) -> M:
     """Returns the same module, whose own inference call now runs on an engine.
 
+    `example` is the arguments of a call: a tensor, a tuple, or a dict of keywords. WaveGlow and generators that take
+    only a mel need none. Any other module without one is compiled at its first call.
+
     The engine is built once for each set of weights, and kept in the cache folder. A module whose code computes
     something other than the engine does is refused, and is left as it was. If the module changes afterwards, the next
     call compiles it again, or else runs its own code. A backward pass runs its own code too.
 
     `device` is where the engine runs: by default the module's GPU, else the first GPU, else the CPU. Audio is returned
-    on the mel's device in any case. `backend` is that of `trtwave.load`, and the rest are those of `trtwave.build`.
+    on the input's device in any case. `backend` is that of `trtwave.load`, and the rest are those of `trtwave.build`.
     """
     check_type("module", module, nn.Module, "a torch.nn.Module; `trtwave.build` takes a checkpoint or a state dict")
     if isinstance(module, torch.jit.ScriptModule):
@@ -48,6 +53,8 @@ def compile(
     place = str(device) if isinstance(device, torch.device) else device
     find_device(place)
     request = request_of(None, backend, precision, profile, None, min_snr, options, progress)
-    target = target_of(module, hints_of(glow_old=glow_old, config=config))
-    Session(target, request, place, progress).install(None)
+    target = target_of(module, example, hints_of(glow_old=glow_old, config=config))
+    with isolated():
+        first = target.first_call(example)
+    Session(target, request, place, progress).install(first)
     return module

@@ -1,6 +1,5 @@
 """Keeps engines in step with a module, so that each call gives what the module's own code would."""
 
-import inspect
 import threading
 import warnings
 from collections.abc import Hashable
@@ -25,7 +24,7 @@ from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
 from trtwave.models.live import Binding
 from trtwave.runtime import verification
 from trtwave.runtime.load import load
-from trtwave.runtime.vocoder import Vocoder
+from trtwave.runtime.vocoder import Vocoder, like_source
 from trtwave.verify.verifier import threshold_of
 
 MAX_ATTEMPTS = 8
@@ -50,9 +49,9 @@ class _State:
     vocoders: dict[str, Vocoder] = field(default_factory=dict)
     """By the hash of their weights, since several kinds of call may trace to one model."""
 
-    def engine_for(self, kind: Hashable, call: Call | None) -> _Engine | None:
+    def engine_for(self, kind: Hashable, call: Call) -> _Engine | None:
         for each in self.engines:
-            if each.kind == kind and (call is None or each.binding.takes(call.arguments)):
+            if each.kind == kind and each.binding.takes(call):
                 return each
         return None
 
@@ -72,12 +71,12 @@ class Session:
         """The engines from before the last change, which may have been a harmless one."""
         self._built, self._refusals, self._hooked = False, 0, False
         self._stand_in = StandIn(target.owner, target.method, self)
-        self.signature = inspect.signature(self._stand_in.original)
+        self._signature = target.signature
 
     def install(self, example: Call | None) -> None:
-        """Takes the method's place. The engine is built now, unless the target must see a call first."""
+        """Takes the method's place, and builds the engine now if there is an example."""
         self._stand_in.install()
-        if example is not None or not self._target.needs_call:
+        if example is not None:
             try:
                 self._prepare(example)
             except BaseException:
@@ -85,7 +84,7 @@ class Session:
                 raise
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call, state = Call.of(self.signature, *args, **kwargs), self._state
+        call, state = Call.of(self._signature, *args, **kwargs), self._state
         if state and not self._hooked and (engine := state.engine_for(self._target.kind(call), call)):
             changed, noise = state.watch.start(), _random_state(engine, call)
             try:
@@ -104,7 +103,7 @@ class Session:
 
     def _serve(self, state: _State, engine: _Engine, call: Call, noise: RandomState | None) -> Any:
         try:
-            result = engine.binding.serve(engine.vocoder, call.arguments)
+            result = engine.binding.serve(engine.vocoder, call)
         except TrtwaveError as error:
             reword(error)
             raise
@@ -112,7 +111,7 @@ class Session:
             return with_gradient(result, self._stand_in.original, call, state.watch.parameters, noise)
         return result
 
-    def _prepare(self, call: Call | None) -> tuple[_State, _Engine] | None:
+    def _prepare(self, call: Call) -> tuple[_State, _Engine] | None:
         """The engine for this call of the module as it is now, or None if the module's own code is to run."""
         with self._lock:
             if self._refusals >= MAX_ATTEMPTS or self._has_hook():
@@ -149,7 +148,7 @@ class Session:
         home = next((each.device for each in self._target.owner.parameters() if each.is_cuda), None)
         return find_device(home.index if self._device is None and home else self._device)
 
-    def _attempt(self, state: _State, kind: Hashable, call: Call | None) -> _Engine | None:
+    def _attempt(self, state: _State, kind: Hashable, call: Call) -> _Engine | None:
         try:
             with rewording():
                 if len(state.engines) == MAX_ATTEMPTS:
@@ -195,7 +194,7 @@ class Session:
             vocoder.close()
             remedy = ' Compile with precision="fp32".' if vocoder.precision == "fp16" else ""
             raise EngineError(f"The {vocoder.backend} engine does not give the module's own audio: {failure}.{remedy}")
-        return vocoder
+        return like_source(vocoder)
 
 
 def _random_state(engine: _Engine, call: Call) -> RandomState | None:

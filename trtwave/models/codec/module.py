@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -76,8 +77,8 @@ class Stage(nn.Module):
         self.units = nn.Sequential(*(Unit(outputs, dilation, sizes.depthwise) for dilation in DILATIONS))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.units(self.noise(self.upsample(self.snake(x))))
-        return x
+        result: Tensor = self.units(self.noise(self.upsample(self.snake(x))))
+        return result
 
 
 class Codec(nn.Module):
@@ -92,6 +93,15 @@ class Codec(nn.Module):
         stages = (Stage(sizes, sizes.channels >> i, stride, exact_length) for i, stride in enumerate(sizes.strides))
         self.stages = nn.Sequential(*stages)
         self.snake, self.post = Snake(last), _conv(last, 1, 1, False)
+
+    def random_codes(self, frames: int, batch: int = 1) -> Any:
+        """The argument of a call, which is the same each time."""
+        raise NotImplementedError
+
+    def draw_codes(self, rows: Sequence[int], batch: int) -> list[Tensor]:
+        """This many rows of each codebook's codes."""
+        generator, sizes = torch.Generator().manual_seed(0), zip(self.sizes.codebooks, rows, strict=True)
+        return [torch.randint(codes, (batch, length), generator=generator) for (codes, _), length in sizes]
 
     def audio_of(self, parts: Sequence[Tensor]) -> Tensor:
         """Each codebook's part of the latents to audio [B, 1, samples]."""

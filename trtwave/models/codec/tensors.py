@@ -3,13 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from itertools import count, takewhile
-from typing import TYPE_CHECKING, Any
-
-from trtwave.checkpoints.weights import Weights
-from trtwave.errors import InputError
-
-if TYPE_CHECKING:
-    from trtwave.models.codec.module import Sizes
+from typing import Any
 
 _ANCHOR = re.compile(r"(|.*\.)quantizer\.quantizers\.0\.codebook\.weight")
 _SNAKES = "decoder.model.1.block.0.alpha", "decoder.model.2.block.0.alpha", "decoder.model.3.block.0.alpha"
@@ -31,36 +25,16 @@ def is_needed(name: str) -> bool:
 def plain_names(names: Collection[str]) -> dict[str, str]:
     """By a tensor's name in the checkpoint, once weight norm is fused, its name in `Codec`."""
     layers = _transformers_layers(names) if _TRANSFORMERS in names else _descript_layers(names)
-    for i in _numbers(names, "quantizer.quantizers."):
+    for i in numbers(names, "quantizer.quantizers."):
         layers[f"quantizer.quantizers.{i}.codebook"] = f"codebooks.{i}.table"
         layers[f"quantizer.quantizers.{i}.out_proj"] = f"codebooks.{i}.project"
     parts = (name.rpartition(".") for name in names)
     return {f"{layer}.{leaf}": f"{layers.get(layer, layer)}.{leaf}" for layer, _, leaf in parts}
 
 
-def sizes_of(weights: Weights) -> "Sizes":
-    """Of tensors with the names of `Codec`. An upsampler has twice its stride in taps, so they show every size."""
-    from trtwave.models.codec.module import Sizes
-
-    def shape(name: str, axes: int) -> tuple[int, ...]:
-        if name not in weights or weights[name].ndim != axes or 0 in weights[name].shape:
-            raise InputError(f"its decoder has no {name} of {axes} axes; save the whole model again")
-        return weights[name].shape
-
-    tables = [shape(f"codebooks.{i}.table.weight", 2) for i in _numbers(weights, "codebooks.")]
-    return Sizes(
-        codebooks=[(codes, width) for codes, width in tables],
-        latents=shape("codebooks.0.project.weight", 3)[0],
-        channels=shape("stages.0.upsample.weight", 3)[0],
-        strides=[max(shape(f"stages.{i}.upsample.weight", 3)[2] // 2, 1) for i in _numbers(weights, "stages.")],
-        depthwise="widen.weight" in weights,
-        noisy="stages.0.noise.gain.weight" in weights,
-    )
-
-
 def _transformers_layers(names: Collection[str]) -> dict[str, str]:
     layers = {"decoder.conv1": "pre", "decoder.snake1": "snake", "decoder.conv2": "post"}
-    for i in _numbers(names, "decoder.block."):
+    for i in numbers(names, "decoder.block."):
         layers[f"decoder.block.{i}.snake1"] = f"stages.{i}.snake"
         layers[f"decoder.block.{i}.conv_t1"] = f"stages.{i}.upsample"
         for unit in range(3):
@@ -70,7 +44,7 @@ def _transformers_layers(names: Collection[str]) -> dict[str, str]:
 
 def _descript_layers(names: Collection[str]) -> dict[str, str]:
     """Its layers are numbered in sequence, so the optional ones shift those that follow."""
-    stages = [f"decoder.model.{n}" for n in _numbers(names, "decoder.model.")]
+    stages = [f"decoder.model.{n}" for n in numbers(names, "decoder.model.")]
     stages = [layer for layer in stages if f"{layer}.block.0.alpha" in names]
     first, last = (int(stages[end].rpartition(".")[2]) for end in (0, -1)) if stages else (0, 0)
     outer = {0: "pre", last + 1: "snake", last + 2: "post"} | ({1: "widen"} if first > 1 else {})
@@ -84,7 +58,7 @@ def _descript_layers(names: Collection[str]) -> dict[str, str]:
     return layers
 
 
-def _numbers(names: Collection[str], prefix: str) -> list[int]:
+def numbers(names: Collection[str], prefix: str) -> list[int]:
     """The parts that are numbered from 0 under a prefix."""
     found = {name.removeprefix(prefix).partition(".")[0] for name in names if name.startswith(prefix)}
     return list(takewhile(lambda number: str(number) in found, count()))

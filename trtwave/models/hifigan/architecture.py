@@ -9,5 +9,4 @@ HIFIGAN = Loader(
     recognises=recognises,
     read=read,
     open=open_voice,
-    live="trtwave.models.hifigan.live",
 )

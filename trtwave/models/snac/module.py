@@ -19,3 +19,6 @@ class Snac(Codec):
         return self.audio_of(
             [x.repeat_interleave(n, 2) if n > 1 else x for x, n in zip(parts, self.spans, strict=True)]
         )
+
+    def random_codes(self, frames: int, batch: int = 1) -> list[Tensor]:
+        return self.draw_codes([frames * max(self.spans) // span for span in self.spans], batch)

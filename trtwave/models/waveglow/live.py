@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from trtwave.bundle.cases import MEL, Case
 from trtwave.errors import InputError
-from trtwave.models.live import Arguments, Binding, NeedsGpuError, Run, audio_of, checked_mel, result_dtype
+from trtwave.models.live import Call, NeedsGpuError, OwnBinding, Run, result_dtype
 from trtwave.models.options import read_options
 from trtwave.models.waveglow.spec import WaveGlowSpec
 from trtwave.models.workload import SIGMA
@@ -32,11 +32,11 @@ def find(module: nn.Module) -> tuple[nn.Module, str] | None:
     )
 
 
-def bind(owner: nn.Module, method: str, spec: WaveGlowSpec) -> Binding:
+def bind(owner: nn.Module, method: str, spec: WaveGlowSpec) -> OwnBinding:
     return (_NeMo if method == _NeMo.method else _Nvidia)(owner, spec)
 
 
-class _Nvidia(Binding):
+class _Nvidia(OwnBinding):
     """`infer(spect, sigma=1.0)`, which draws a block of noise at the start and another at each early output."""
 
     method = "infer"
@@ -53,19 +53,20 @@ class _Nvidia(Binding):
             raise InputError(f"The module's `{self.method}` takes {self.signature}, expected a mel and then `sigma`.")
         self.mel_name = names[0]
 
-    def serve(self, run: Run, arguments: Arguments) -> Tensor:
+    def serve(self, run: Run, call: Call) -> Tensor:
+        arguments = call.arguments
         for name in arguments.keys() - {self.mel_name, *self.KNOWN}:
             if not _is_default(arguments[name], self.signature.parameters[name]):
                 raise InputError(f"`{self.method}` was given `{name}`, which the engine does not have. Leave it out.")
-        mel = checked_mel(arguments[self.mel_name], self.spec)
+        mel = _checked_mel(arguments[self.mel_name], self.spec)
         group, columns = self.spec.noise[0].shape(mel.shape[2])
-        audio: Tensor = run(mel, z=self.noise(arguments, mel, columns))
+        audio = run(mel, z=self.noise(arguments, mel, columns))
         if audio.shape[1] > group * columns:  # The module drops the samples past its last whole column.
             audio = audio[:, : group * columns]
-        dtype = result_dtype(mel)
+        dtype = result_dtype(mel.device, mel.dtype)
         return audio if audio.dtype == dtype else audio.to(dtype)
 
-    def noise(self, arguments: Arguments, mel: Tensor, columns: int) -> Tensor:
+    def noise(self, arguments: Mapping[str, Any], mel: Tensor, columns: int) -> Tensor:
         """Draws as the module does, so that a seed gives the same audio and leaves the generator in the same state."""
         sigma, batch = read_options(1, arguments["sigma"], 0, 0.0)[0].sigma, mel.shape[0]
         if batch > 1:
@@ -90,7 +91,7 @@ class _Nvidia(Binding):
             # NVIDIA's `infer` makes its noise on a GPU, and detaches. Its `forward` runs anywhere, and is the inverse.
             self.differentiable = False
             return replace(probe, inputs={MEL: probe.mel, "z": self.noise_of(owner, mel, audio).numpy()})
-        self.differentiable = audio_of(result, audio.shape, self.method).requires_grad
+        self.differentiable = _audio_of(result, audio.shape, self.method).requires_grad
         return replace(probe, audio=result.detach().float().cpu().numpy())
 
     def noise_of(self, owner: nn.Module, mel: Tensor, audio: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ class _NeMo(_Nvidia):
         if "z" in self.signature.parameters:  # Releases without it draw as NVIDIA's code does.
             self.blocks = [spec.group]
 
-    def noise(self, arguments: Arguments, mel: Tensor, columns: int) -> Tensor:
+    def noise(self, arguments: Mapping[str, Any], mel: Tensor, columns: int) -> Tensor:
         z = arguments.get("z")
         if z is None:
             return super().noise(arguments, mel, columns)
@@ -137,6 +138,23 @@ class _GivenNoise(TorchFunctionMode):
             self._rest = self._rest[:, result.shape[1] :]
             result.copy_(rows)
         return result
+
+
+def _checked_mel(mel: object, spec: WaveGlowSpec) -> Tensor:
+    """A caller's mel, which must be a tensor [B, bands, T] as it must for the module's own code."""
+    if not isinstance(mel, Tensor):
+        raise InputError(f"The mel is a {type(mel).__name__}, expected a torch tensor.")
+    if mel.ndim != 3 or mel.shape[1] != spec.bands:
+        raise InputError(f"The mel has shape {list(mel.shape)}, expected [batch, {spec.bands}, frames].")
+    return mel.detach() if mel.requires_grad else mel
+
+
+def _audio_of(result: object, shape: tuple[int, ...], method: str) -> Tensor:
+    """What a module's own method returned, which must be audio of this shape."""
+    if not isinstance(result, Tensor) or result.shape != shape or not result.is_floating_point():
+        found = f"{result.dtype} {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
+        raise InputError(f"The module's `{method}` returns {found}, expected float audio {list(shape)}.")
+    return result
 
 
 def _is_default(value: Any, parameter: inspect.Parameter) -> bool:

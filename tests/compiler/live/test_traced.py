@@ -1,0 +1,284 @@
+"""`trtwave.compile` and `trtwave.build` on modules that have no binding of their own."""
+
+from collections import namedtuple
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import leaky_relu
+
+import trtwave
+from tests.compiler.live.test_compile import PROFILE, seeded
+from tests.support import snr
+from tools.full_size import BIGVGAN_BASE, SNAC, example, well_scaled
+from trtwave.compiler.live import session
+from trtwave.compiler.live.calls import map_leaves, tensors_of
+from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.models.bigvgan.module import BigVgan
+from trtwave.models.snac.module import Snac
+
+pytestmark = pytest.mark.filterwarnings("error::trtwave.TrtwaveWarning")
+
+Output = namedtuple("Output", "audio note")
+
+
+class Decoder(nn.Module):
+    """Its input is as wide as the tests' calls are long, and it gives `extra` samples more than 6 for each frame."""
+
+    def __init__(self, extra=0, finish=lambda audio: audio):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.last = nn.Conv1d(7, 8, 3, padding=1), nn.Conv1d(8, 1, 5, padding=2)
+        self.up, self.drop = nn.ConvTranspose1d(8, 8, 12 + extra, 6, 3), nn.Dropout(0.1)
+        self.slope, self.finish = 0.2, finish
+        self.eval()
+
+    def forward(self, x, gain=1.0):
+        return self.finish(self.last(leaky_relu(self.up(self.drop(self.first(x))), self.slope) * gain).tanh())
+
+
+class Singer(Decoder):
+    def __init__(self):
+        super().__init__()
+        self.pitch, self.voice = nn.Conv1d(1, 7, 4, 2, 1), nn.Linear(3, 7)
+
+    def forward(self, features, *, f0, speaker):
+        x = features.transpose(1, 2) + self.pitch(f0[:, None]) + self.voice(speaker)[..., None]
+        return {"audio": super().forward(x).transpose(1, 2), "rate": 16000}
+
+
+class Generator(Decoder):
+    """It has the two names by which a HiFi-GAN is known."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv_pre, self.resblocks = nn.Conv1d(5, 7, 1), nn.ModuleList()
+
+    def forward(self, mel):
+        return super().forward(self.conv_pre(mel) / 4)
+
+
+def compiled(module, example=None, **more):
+    return trtwave.compile(module, example, **{"device": "cpu", "profile": PROFILE} | more)
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def same(monkeypatch):
+    """Checks that a call of a compiled method runs on an engine, and gives what the method's own code does."""
+    runs, serve = [], session.Session._serve
+    monkeypatch.setattr(session.Session, "_serve", lambda *args: runs.append(1) or serve(*args))
+
+    def check(method, *args, db=90, **kwargs):
+        expected, state = seeded(method.original, *args, **kwargs), torch.get_rng_state()
+        runs.clear()
+        result = seeded(method, *args, **kwargs)
+        assert runs
+        assert torch.equal(torch.get_rng_state(), state)
+        assert type(result) is type(expected)
+        outlines = [
+            map_leaves(lambda x: (x.shape, x.dtype) if torch.is_tensor(x) else x, r) for r in (result, expected)
+        ]
+        assert repr(outlines[0]) == repr(outlines[1])
+        assert snr(*(tensors_of(each)[0].float() for each in (expected, result))) > db
+
+    return check
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    made, build = [], session.cached_build
+    monkeypatch.setattr(session, "cached_build", lambda *args: made.append(1) or build(*args))
+    return made
+
+
+@pytest.mark.parametrize("extra", [-2, 0, 3])
+def test_an_unknown_module_compiles_at_its_first_call_and_keeps_its_length(extra, same, builds):
+    module = compiled(Decoder(extra))
+    assert not builds
+    for shape in (1, 7, 7), (3, 7, 7), (1, 7, 1), (2, 7, 450), (7, 7), (7, 20):
+        same(module.forward, noise(*shape))
+    same(module.forward, x=noise(1, 9, 7).mT)
+    assert len(builds) == 1
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [lambda x: x[:, 0], lambda x: x.squeeze(), lambda x: (x, None), lambda x: Output(x, "done"), lambda x: x.float()],
+    ids=["no channel", "squeezed", "tuple", "named tuple", "float"],
+)
+def test_the_result_has_the_modules_own_form(finish, same):
+    module = compiled(Decoder(finish=finish), noise(1, 7, 20))
+    for batch in (1, 3):
+        same(module.forward, noise(batch, 7, 9))
+    same(module.double().forward, noise(2, 7, 9).double())
+    with torch.autocast("cpu"):
+        same(module.float().forward, noise(2, 7, 9), db=25)
+
+
+def test_named_inputs_at_several_rates_with_one_speaker_or_several(same, builds):
+    module = compiled(Singer(), {"features": noise(1, 20, 7).numpy(), "f0": noise(1, 40), "speaker": noise(1, 3)})
+    assert len(builds) == 1
+    for speakers in (1, 2):
+        same(module.forward, noise(2, 7, 7), f0=noise(2, 14), speaker=noise(speakers, 3))
+    with pytest.warns(TrtwaveWarning, match="runs its own code"), pytest.raises(RuntimeError, match="must match"):
+        module(noise(1, 7, 7), f0=noise(1, 20), speaker=noise(1, 3))
+    same(module.forward, noise(1, 3, 7), f0=noise(1, 6), speaker=noise(1, 3))
+
+
+def test_each_constant_has_its_engine_up_to_a_limit(same, monkeypatch):
+    monkeypatch.setattr(session, "MAX_ATTEMPTS", 2)
+    module, x = compiled(Decoder()), noise(1, 7, 9)
+    for gain in (1.0, 0.5, 1.0):
+        same(module.forward, x, gain)
+    with pytest.warns(TrtwaveWarning, match="has 2 engines"):
+        assert torch.equal(module(x, 0.25), Decoder()(x, 0.25))
+
+
+def test_a_changed_setting_is_compiled_and_dropout_runs_the_modules_own_code(same):
+    module, x = compiled(Decoder(), noise(1, 7, 20)), noise(1, 7, 9)
+    module.slope, module.last.dilation, module.last.padding = 0.21, (2,), (4,)
+    with pytest.warns(TrtwaveWarning, match="compiled again"):
+        same(module.forward, x)
+    with pytest.warns(TrtwaveWarning, match="runs its own code .* dropout"):
+        assert torch.equal(seeded(module.train(), x), seeded(module.forward.original, x))
+    same(module.eval().forward, x)
+
+
+@pytest.mark.parametrize(
+    ("finish", "message"),
+    [
+        (lambda x: x.cumsum(2), "CumSum"),
+        (lambda x: (x, x), "expected one tensor"),
+        (lambda x: x / 2 if x.abs().max() > 2 else x, "value"),
+    ],
+    ids=["running sum", "two tensors", "branch"],
+)
+def test_a_refusal_leaves_the_module_as_it_was(finish, message):
+    module, x = Decoder(finish=finish), noise(1, 7, 20)
+    before = dict(vars(module))
+    for attempt in (lambda: compiled(module, x), lambda: compiled(module)(x)):
+        with pytest.raises(InputError, match=message):
+            attempt()
+        assert vars(module) == before
+
+
+def test_gradients_are_the_modules_own():
+    found = []
+    for module in (Decoder(), compiled(Decoder())):
+        with torch.enable_grad():
+            x = noise(2, 7, 9).requires_grad_()
+            found.append(torch.autograd.grad(module(x).square().sum(), [x, *module.parameters()]))
+            assert module(x.detach()).requires_grad
+            assert not module.requires_grad_(False)(x.detach()).requires_grad
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_a_generator_inside_another_module_is_compiled_at_once(same, builds):
+    outer = nn.ModuleDict({"text": nn.LSTM(2, 2), "vocoder": Generator()})
+    assert compiled(outer) is outer
+    assert builds
+    same(outer.vocoder.forward, noise(2, 5, 5))
+    with pytest.warns(TrtwaveWarning, match="expected a torch tensor"), pytest.raises(TypeError):
+        outer.vocoder(noise(2, 5, 5).numpy())
+
+
+def test_build_takes_an_unknown_module_with_an_example(tmp_path):
+    module, x = Decoder(), noise(1, 7, 20)
+    with pytest.raises(InputError, match="`example`"):
+        trtwave.build(module, tmp_path, sample_rate=8000)
+    with trtwave.load(trtwave.build(module, tmp_path, x, 8000, arch="cpu"), device="cpu") as vocoder:
+        assert snr(module(x[..., :11])[0, 0], vocoder({"x": np.array(x[0, :, :11])})) > 90
+
+
+def test_a_codecs_decode_draws_the_modules_own_noise(same):
+    class Codec(Snac):
+        encode, decode = None, Snac.forward
+
+    torch.manual_seed(0)
+    module = compiled(well_scaled(Codec(replace(SNAC, latents=8, channels=16, strides=(3, 2)), (4, 2, 1))))
+    for frames, batch in (1, 1), (9, 2):
+        same(module.decode, example(module, frames, batch))
+    with pytest.raises(InputError, match="0 to 4,095"):
+        module.decode([each + 4096 for each in example(module, 2)])
+
+
+def test_bigvgan(same):
+    torch.manual_seed(0)
+    sizes = replace(BIGVGAN_BASE, bands=5, channels=8, strides=[4], upsample_kernels=[8])
+    module = compiled(well_scaled(BigVgan(replace(sizes, block_kernels=[3], dilations=[(1, 3)]))))
+    same(module.forward, example(module, 5, 2))
+
+
+@pytest.fixture
+def transformers():
+    torch.manual_seed(0)
+    return pytest.importorskip("transformers")
+
+
+HIFIGAN = {
+    "upsample_initial_channel": 16,
+    "upsample_rates": [4, 2],
+    "upsample_kernel_sizes": [8, 4],
+    "resblock_kernel_sizes": [3],
+    "resblock_dilation_sizes": [[1, 3]],
+}
+
+
+def test_the_decoder_of_a_multi_speaker_vits(transformers, same):
+    sizes = {"hidden_size": 8, "ffn_dim": 8, "flow_size": 6, "num_hidden_layers": 1, "spectrogram_bins": 9}
+    model = transformers.VitsModel(
+        transformers.VitsConfig(num_speakers=3, speaker_embedding_size=4, **sizes, **HIFIGAN)
+    )
+    ids = torch.tensor([[3, 1, 4, 1, 5]])
+    expected = seeded(model.eval(), ids, speaker_id=1).waveform
+    assert snr(expected, seeded(compiled(model), ids, speaker_id=1).waveform) > 90
+    same(model.decoder.forward, noise(2, 6, 6), noise(2, 4, 1))
+    same(model.decoder.forward, noise(1, 6, 30))
+
+
+def test_speecht5s_vocoder_with_and_without_a_batch(transformers, same, builds):
+    config = transformers.SpeechT5HifiGanConfig(model_in_dim=5, initializer_range=0.2, **HIFIGAN)
+    module = compiled(transformers.SpeechT5HifiGan(config).eval())
+    assert builds
+    for shape in (5, 5), (12, 5), (1, 5, 5), (2, 9, 5):
+        same(module.forward, noise(*shape))
+
+
+def test_dac_decodes_codes_or_latents_and_its_forward_uses_the_engine(transformers, same):
+    sizes = {"encoder_hidden_size": 2, "decoder_hidden_size": 16, "downsampling_ratios": [2, 5], "n_codebooks": 3}
+    module = transformers.DacModel(transformers.DacConfig(codebook_size=16, **sizes)).eval()
+    audio, codes = noise(1, 1, 200), noise(2, 3, 9).abs().mul(4).long()
+    expected = module(audio).audio_values
+    same(compiled(module).decode, audio_codes=codes)
+    same(module.decode, audio_codes=codes[:, :2])
+    same(module.decode, noise(1, 8, 8), return_dict=False)
+    assert snr(expected, module(audio).audio_values) > 90
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_on_a_gpu_a_traced_module_is_never_stale(dtype):
+    torch.manual_seed(0)
+    module = well_scaled(Snac(replace(SNAC, latents=64, channels=256, strides=(4, 2)), (2, 1))).cuda()
+    codes = [each.cuda() for each in example(module, 30, 2)]
+    expected = seeded(module, codes).cpu()
+    trtwave.compile(module, [codes], backend="cuda", profile=PROFILE, options={"no_tune": True})
+    audio = seeded(module.to(dtype), codes)
+    assert (audio.dtype, audio.device) == (dtype, codes[0].device)
+    assert snr(expected, audio.cpu()) > 45
+    for each in module.post.parameters():
+        each.data.neg_()
+    with pytest.warns(TrtwaveWarning, match="weights have changed"):
+        assert snr(-expected, seeded(module, codes).cpu()) > 45
