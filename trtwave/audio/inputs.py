@@ -25,6 +25,7 @@ _NAME_BYTES = 120
 _LISTED = 6
 
 
+Entry = tuple[str, NDArray[Any]]
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -43,13 +44,12 @@ class Found(NamedTuple):
         name = re.sub(r"[^\w.+-]+", "_", "_".join(keys)).encode()[-_NAME_BYTES:].decode(errors="ignore")
         self.utterances.append((name, arrays))
 
-    def trimmed(self, rows: list[NDArray[Any]], container: Container, prefix: str) -> list[NDArray[Any]]:
-        """The rows of a batch without their padding, if the file gives their lengths under the same prefix."""
-        for key, lengths in _lengths(container):
-            if key.rpartition(".")[0] == prefix:
-                self.keys.add(key)
-                return _trimmed(rows, key, lengths)
-        return rows
+    def trimmed(self, rows: list[NDArray[Any]], lengths: Entry | None) -> list[NDArray[Any]]:
+        """The rows of a batch without their padding, if the file gives their lengths."""
+        if lengths is None:
+            return rows
+        self.keys.add(lengths[0])
+        return _trimmed(rows, *lengths)
 
 
 def check_scale(scale: str | None, log_mel: bool) -> None:
@@ -85,11 +85,11 @@ def find_mels(container: Container, name: str, bands: int, frames_first: bool | 
     reader = MelReader(bands, True if frames_first is None and container.kaldi else frames_first, log_mel)
     reader.look_ahead([array for _, array in batches])
     found = Found([], {key for key, _ in batches}, f"mel of {bands} bands")
-    lengths = Container(_lengths(container), [], False)
+    lengths = lengths_by_prefix(container)
     for key, array in batches:
         prefix = [key] if len(batches) > 1 else []
         batch = reader.read_whole(array, f"The mel {key}" if prefix else "The mel")
-        rows = found.trimmed(list(batch) if batch.ndim == 3 else [batch], lengths, key.rpartition(".")[0])
+        rows = found.trimmed(list(batch) if batch.ndim == 3 else [batch], lengths.get(key.rpartition(".")[0]))
         for index, mel in enumerate(rows):
             found.add([*prefix, str(index)] if len(rows) > 1 else prefix, {name: mel})
     return found
@@ -123,11 +123,13 @@ def left_out(container: Container, used: set[str]) -> str | None:
     return contents(Container(left, [], False)) if left else None
 
 
-def _lengths(container: Container) -> list[tuple[str, NDArray[Any]]]:
-    return [entry for entry in container.arrays if _LENGTHS.fullmatch(entry[0].rpartition(".")[2])]
+def lengths_by_prefix(container: Container) -> dict[str, Entry]:
+    """The entries that give the frames of each row of a batch. Each belongs to the arrays that share its prefix."""
+    parted = ((entry[0].rpartition("."), entry) for entry in reversed(container.arrays))
+    return {prefix: entry for (prefix, _, name), entry in parted if _LENGTHS.fullmatch(name)}
 
 
-def _mels_among(container: Container, bands: int) -> list[tuple[str, NDArray[Any]]]:
+def _mels_among(container: Container, bands: int) -> list[Entry]:
     """The entries that are meant as mels. Where there is no choice, `MelReader` says what is wrong with them."""
     if any(_WEIGHT.fullmatch(key) for key, _ in container.arrays):
         raise InputError("this is a checkpoint, expected a mel or a recording; check the order of the arguments")

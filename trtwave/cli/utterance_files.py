@@ -143,9 +143,12 @@ class UtteranceReader:
         return self._rows(encoded, keys, None) if groups else None
 
     def _rows(self, groups: Mapping[str, Mapping[str, Any]], keys: set[str], file: Container | None) -> inputs.Found:
-        """The utterances in groups of arrays that lie as the source model takes them, with or without a batch axis."""
+        """The utterances in groups of arrays that lie as the source model takes them, with or without a batch axis.
+
+        `file` is None for what an encoder gave, which has no padding and is never transposed.
+        """
         spec, found = self.spec, inputs.Found([], keys, "input of this voice")
-        reader = InputReader(spec)
+        reader, lengths = InputReader(spec), inputs.lengths_by_prefix(file) if file else {}
         for prefix, arrays in groups.items():
             subject = f"The utterance {prefix}" if len(groups) > 1 else "The file"
             given = reader.read(arrays, subject)
@@ -153,7 +156,7 @@ class UtteranceReader:
             if given.square and file:
                 given.inputs[spec.lead.name] = self._upright(given.inputs[spec.lead.name])
             batch = reader.convert(given)
-            leads = found.trimmed(list(batch[spec.lead.name]), file, prefix) if file else batch[spec.lead.name]
+            leads = found.trimmed(list(batch[spec.lead.name]), lengths.get(prefix))
             for row, lead in enumerate(leads):
                 own = {each.name: batch[each.name][row, :, : each.length(lead.shape[1])] for each in spec.given}
                 found.add([prefix] * (len(groups) > 1) + [str(row)] * (len(leads) > 1), own)
