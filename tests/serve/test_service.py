@@ -1,12 +1,16 @@
 """Many voices, their replacement and their metrics, on a real Triton."""
 
+import gc
 import itertools
 import json
+import re
 import shutil
 import threading
 import time
 import uuid
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -247,6 +251,21 @@ def test_a_bad_replacement_is_reported_and_the_old_voice_stays(thirty, audios, t
             assert snr(audios[0], ask(client, "a", mel)) > 80
         shutil.copytree(thirty[1], folder, dirs_exist_ok=True)
         eventually(lambda: snr(audios[1], whole(client, "a", mel)) > 80, 0.2)
+
+
+@pytest.mark.filterwarnings("ignore:The ONNX model runs on the CPU")
+def test_the_documented_replacement_in_plain_python(thirty, audios):
+    (snippet,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/deploy.md").read_text(), re.S)
+    names, voices, mel = {"trtwave": trtwave}, {"a": trtwave.load(thirty[0])}, mel_for(thirty[0])
+    exec(snippet, names)
+    stream, engine = voices["a"].open_stream(seed=SEED), weakref.ref(voices["a"]._scheduler)
+    first = stream.push(mel[:, :20])
+    names["replace"](voices, "a", thirty[1], mel)
+    assert snr(audios[0][0], np.hstack([first, stream.push(mel[:, 20:]), stream.finish()])) > 80
+    assert snr(audios[1][0], voices["a"](mel, seed=SEED)) > 80
+    del stream
+    gc.collect()
+    assert engine() is None
 
 
 def test_bundles_that_cannot_be_served_together_are_refused(thirty, tmp_path, capsys):

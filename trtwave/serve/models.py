@@ -5,6 +5,7 @@ returns at once and Triton can bring more requests. The vocoders' scheduler batc
 """
 
 import asyncio
+import gc
 import json
 import sys
 import warnings
@@ -33,6 +34,8 @@ from trtwave.serve.voices import Voices
 _STALE_SECONDS = 0.25
 """After each such wait, it is worth a round trip to ask Triton whether the client is still there."""
 _TEND_SECONDS = 0.1
+_SWITCH_SECONDS = 0.0005
+"""How long a thread may keep the GIL from the one that feeds the GPU. Python's default is ten times this."""
 _FIRST_PIECE, _LARGEST_PIECE = 32, 512
 """The frames of audio in a response of `vocoder_stream`."""
 
@@ -63,6 +66,8 @@ class _Model:
             except BaseException:
                 self.finalize()
                 raise
+        gc.freeze()  # A full collection would otherwise visit every module, while all the callers wait.
+        sys.setswitchinterval(_SWITCH_SECONDS)
 
     def execute(self, requests: list[Any]) -> None:
         self.calls.admit(requests)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trtwave.bundle.bundle import Bundle
 from trtwave.core.progress import Progress
-from trtwave.errors import EngineError, InputError, TrtwaveError
+from trtwave.errors import EngineError, InputError
 from trtwave.serve.catalog import Entry, entry_of
 from trtwave.serve.shelf import Engines, Shelf, Trial
 
@@ -50,7 +50,7 @@ class Watcher:
                 self._tried[voice] = stamp
                 try:
                     self._replace(voice, Bundle.open(root))
-                except (TrtwaveError, OSError) as error:
+                except Exception as error:  # Whatever is wrong with the files, the server goes on.
                     self._progress.note(f"The voice {voice!r} stays as it was. Its new bundle is refused: {error}")
             self._seen[voice] = stamp
 
