@@ -29,10 +29,18 @@ def compare(builder: Builder, node: Node) -> Value:
     return Sign(node.view(not first), node.kind.startswith("Greater") == first)
 
 
+@rule("Not")
+def negate(builder: Builder, node: Node) -> Value:
+    if not isinstance(sign := node.inputs[0], Sign):
+        raise Unsupported("it negates a mask that is one of the model's inputs")
+    return replace(sign, positive=not sign.positive)
+
+
 @rule("Where")
 def where(builder: Builder, node: Node) -> Value:
     condition, choices = node.inputs[0], [node.tensor(1), node.tensor(2)]
     if isinstance(condition, Known) and len(truths := np.unique(np.concatenate(condition.arrays, None))) == 1:
+        node.loosened[0] = truths
         return choices[0 if truths[0] else 1]
     if not isinstance(condition, Sign):
         raise Unsupported("it chooses between signals by a mask")

@@ -1,6 +1,7 @@
 """Rules for convolutions, linear layers, pooling and norms."""
 
 import math
+import re
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -106,6 +107,19 @@ def matmul(builder: Builder, node: Node) -> Value:
         if on_the_right
         else _linear(builder, view, matrix, view.rank - 2)
     )
+
+
+@rule("Einsum")
+def einsum(builder: Builder, node: Node) -> Value:
+    *operands, result = re.split(",|->", node.get("equation").replace(" ", ""))
+    signal = int(isinstance(node.inputs[0], Known))
+    if len(operands) != 2 or len(matrix := operands[1 - signal]) != 2 or "." in result:
+        raise Unsupported("it is not the product of a signal and a constant matrix")
+    axes, weight = operands[signal], node.constant(1 - signal)
+    if matrix[0] in axes:
+        matrix, weight = matrix[::-1], weight.T
+    product = _linear(builder, node.view(signal), weight, axes.index(matrix[1]))
+    return transposed(product, [axes.replace(matrix[1], matrix[0]).index(axis) for axis in result])
 
 
 @rule("Gemm", "FusedGemm")

@@ -160,6 +160,15 @@ def gather(builder: Builder, node: Node) -> Value:
     return replace(view, channels=np.asarray(view.channels.take(indices, axis)), time=time)
 
 
+@rule("GatherND")
+def gather_nd(builder: Builder, node: Node) -> Value:
+    """The exporter on `torch.export` writes `x[indices]` so."""
+    places = node.known(1)
+    if node.get("batch_dims") or places.at(0).shape[-1] != 1:
+        raise Unsupported("it picks elements along several axes")
+    return gather(builder, replace(node, inputs=[node.inputs[0], Known.of(*(each[..., 0] for each in places.arrays))]))
+
+
 def _embedded(builder: Builder, table: ops.Floats, codes: View, axis: int) -> View:
     if axis % table.ndim or table.dtype.kind != "f":
         raise Unsupported("it is no lookup of codes in the rows of a table of floats")
@@ -235,12 +244,32 @@ def concat(builder: Builder, node: Node) -> Value:
     tensors = [node.tensor(index) for index in range(len(node.inputs))]
     tensors = [each for each in tensors if isinstance(each, View) or each.at(0).size]
     views = [each for each in tensors if isinstance(each, View)]
-    axis, first = node.axis(views[0].rank), max(views, key=lambda each: each.time is not None)
-    if any(each.time == axis for each in views):
-        return timeline.joined(builder, tensors, axis)
-    length = builder.common_length(views)
-    if len({with_size(builder.shapes(each)[0], axis, 1) for each in tensors}) > 1:
-        raise Unsupported("its inputs differ in size on another axis than the one that it joins")
+    axis = node.axis(views[0].rank)
+    return (timeline.joined if any(each.time == axis for each in views) else _joined)(builder, tensors, axis)
+
+
+@rule("Pad")
+def pad(builder: Builder, node: Node) -> Value:
+    view, mode = node.view(), node.get("mode", "constant")
+    value = node.constant(2, "value", 0).item() if mode == "constant" else 0
+    widths = node.constant(1, "pads").reshape(2, -1).T.tolist()
+    for axis, (before, after) in zip(node.axes(3, view.rank, range(view.rank)), widths, strict=True):
+        if axis == view.time:
+            view = timeline.padded(builder, view, (before, after), mode, value)
+        elif (before or after) and (mode != "constant" or min(before, after) < 0):
+            raise Unsupported("it crops or reflects another axis than time")
+        elif before or after:
+            ends = [Known.of(np.full(with_size(view.channels.shape, axis, size), value)) for size in (before, after)]
+            view = _joined(builder, [ends[0]] * bool(before) + [view] + [ends[1]] * bool(after), axis)
+    return view
+
+
+def _joined(builder: Builder, tensors: Sequence[View | Known], axis: int) -> View:
+    """Along another axis than time."""
+    views = [each for each in tensors if isinstance(each, View)]
+    first, length = max(views, key=lambda each: each.time is not None), builder.common_length(views)
+    if any(each.time is None for each in views) and first.time is not None:
+        raise Unsupported("it joins a signal and a tensor of a fixed length")
     signals, channels, count = [], [], 0
     for part in tensors:
         if isinstance(part, Known):

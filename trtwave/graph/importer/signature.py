@@ -38,15 +38,20 @@ class Reading(NamedTuple):
     fixed: bool
 
 
-def imported(source: Source, example: Mapping[str, Shape] | None = None) -> Imported:
-    """Imports a model with one output. `example` has the shape of an array for each input."""
+def imported(source: Source, example: Mapping[str, Shape] | None = None, traced: bool = False) -> Imported:
+    """Imports a model with one output. `example` has the shape of an array for each input.
+
+    In a model that we have `traced`, every axis is dynamic, so that does not suggest that an axis is time.
+    """
     declared = [declaration(each, example) for each in source.proto.graph.input]
     failures: list[Refused | NoAudio] = []
     for reading in readings(declared):
         try:
             return _with_rates(source, reading)
         except (Refused, NoAudio) as failure:
-            failures.append(failure)
+            vectors = (each for each, given in zip(declared, reading.given, strict=True) if given.time is None)
+            if traced or not any(each.dynamic - {0} for each in vectors):
+                failures.append(failure)
     if failures:  # The right reading is the one that gets furthest.
         raise max(failures, key=lambda each: each.index if isinstance(each, Refused) else len(source.proto.graph.node))
     shapes = ", ".join(

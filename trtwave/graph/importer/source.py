@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import networkx
 import numpy as np
 import onnx
 import onnx.inliner
@@ -15,6 +16,7 @@ from onnx import TensorProto, numpy_helper
 from trtwave.core.packages import import_onnxruntime
 from trtwave.errors import InputError
 
+_DAMAGED = "this ONNX file is damaged or cut short; download or export it again"
 _NARROW = TensorProto.FLOAT16, TensorProto.BFLOAT16
 _SMALL = 64
 """A tensor with more elements than this is a weight. Smaller ones may decide shapes, and stay in the model."""
@@ -33,7 +35,7 @@ class Source:
         try:
             proto = onnx.load(path, format="protobuf")
         except DecodeError:
-            raise InputError("this ONNX file is damaged or cut short; download or export it again") from None
+            raise InputError(_DAMAGED) from None
         except (onnx.checker.ValidationError, ValueError) as error:
             raise InputError(f"its weights are in another file, which must lie beside it, whole ({error})") from None
         return cls.of(proto)
@@ -42,7 +44,7 @@ class Source:
     def of(cls, proto: onnx.ModelProto, weights: Mapping[str, NDArray[np.float32]] | None = None) -> Self:
         """Takes the model over. `weights` are further initializers."""
         if not (proto.graph.node and proto.graph.output and proto.opset_import):
-            raise InputError("this ONNX file is damaged or cut short; download or export it again")
+            raise InputError(_DAMAGED)
         if proto.functions:
             proto = onnx.inliner.inline_local_functions(proto)
         graph, weights = proto.graph, dict(weights or {})
@@ -51,6 +53,7 @@ class Source:
                 f"this model is quantised (it has a {quantised.op_type} node), expected floating-point weights; "
                 "give the original model"
             )
+        _sort(graph)
         _widen(graph)
         for node in nodes_of(graph):
             _spell_out_padding(node)
@@ -70,22 +73,23 @@ class Source:
     def opset(self) -> int:
         return int(max((each.version for each in self.proto.opset_import if each.domain in ("", "ai.onnx")), default=0))
 
-    def part(self, outputs: Iterable[str], inputs: Iterable[onnx.ValueInfoProto] = ()) -> "Source":
-        """What these outputs need, as a copy. Any of `inputs` takes the place of the tensor of its name."""
+    def part(self, outputs: Iterable[str]) -> "Source":
+        """What these outputs need, as a copy."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
-        graph, outputs, given = proto.graph, list(outputs), {each.name: each for each in inputs}
+        graph, outputs = proto.graph, list(outputs)
         needed = set(outputs)
         for index in reversed(range(len(graph.node))):
-            if needed.isdisjoint(set(graph.node[index].output) - given.keys()):
+            if needed.isdisjoint(graph.node[index].output):
                 del graph.node[index]
             else:
                 needed.update(reads(graph.node[index]))
-        declared = {each.name: each for each in self.proto.graph.input} | given
-        del graph.input[:], graph.output[:], graph.value_info[:]
-        graph.input.extend(each for name, each in declared.items() if name in needed)
+        keep(graph.input, lambda each: each.name in needed)
+        del graph.output[:]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         keep(graph.initializer, lambda each: each.name in needed)
+        # ONNX Runtime fuses by the recorded shapes. Kokoro's phase amplifies any change in rounding.
+        keep(graph.value_info, lambda each: each.name in needed)
         return Source(proto, {name: weight for name, weight in self.weights.items() if name in needed})
 
     def whole(self) -> bytes:
@@ -102,6 +106,7 @@ class Session:
     def __init__(self, source: Source) -> None:
         onnxruntime, proto = import_onnxruntime(), onnx.ModelProto()
         proto.CopyFrom(source.proto)
+        del proto.graph.value_info[:]
         for each in proto.graph.input:
             each.type.tensor_type.ClearField("shape")
         for name, weight in source.weights.items():
@@ -159,9 +164,22 @@ def _branches(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [each.g for each in node.attribute if each.type == each.GRAPH]
 
 
+def _sort(graph: onnx.GraphProto) -> None:
+    """Puts each node after those that it reads. Converters to fp16 add their casts at the end."""
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    edges = [(makers[name], index) for index, node in enumerate(graph.node) for name in reads(node) if name in makers]
+    if any(maker > reader for maker, reader in edges):
+        order = networkx.DiGraph(edges)
+        order.add_nodes_from(range(len(graph.node)))
+        if not networkx.is_directed_acyclic_graph(order):
+            raise InputError(_DAMAGED)
+        nodes = [graph.node[index] for index in networkx.lexicographical_topological_sort(order)]
+        del graph.node[:]
+        graph.node.extend(nodes)
+
+
 def _widen(graph: onnx.GraphProto) -> None:
-    """Makes every 16-bit float a float32, and forgets the shapes that were recorded for the example."""
-    del graph.value_info[:]
+    """Makes every 16-bit float a float32. A branch forgets the shapes that were recorded for the example."""
     attributes = [each for node in graph.node for each in node.attribute]
     for tensor in (*graph.initializer, *(each.t for each in attributes if each.type == each.TENSOR)):
         if tensor.data_type in _NARROW:
@@ -171,9 +189,10 @@ def _widen(graph: onnx.GraphProto) -> None:
             attribute.i = TensorProto.FLOAT
         elif attribute.type == attribute.GRAPH:
             _widen(attribute.g)
+            del attribute.g.value_info[:]
             for value in attribute.g.output:
                 value.ClearField("type")
-    for value in (*graph.input, *graph.output):
+    for value in (*graph.input, *graph.output, *graph.value_info):
         if value.type.tensor_type.elem_type in _NARROW:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
 

@@ -25,23 +25,17 @@ _NEAREST = {
 """The settings of `Resize` that repeat each row, when the factor is whole."""
 
 
-@rule("Pad")
-def pad(builder: Builder, node: Node) -> Value:
-    view, mode = node.view(), node.get("mode", "constant")
-    widths = zip(node.axes(3, view.rank, range(view.rank)), node.constant(1, "pads").reshape(2, -1).T, strict=True)
-    padded = {axis: tuple(each.tolist()) for axis, each in widths if each.any()}
-    if not padded:
-        return view
-    if list(padded) != [view.time]:
-        raise Unsupported("it pads another axis than time")
+def padded(builder: Builder, view: View, padding: tuple[int, int], mode: str, value: float) -> View:
+    """In one of ONNX's modes. Negative padding crops first."""
     if mode not in _MODES:
         raise Unsupported(f"it pads in the mode {mode!r}, expected a constant, reflection or replication")
-    (padding,), value = padded.values(), node.constant(2, "value", 0).item() if mode == "constant" else 0
     if min(padding) < 0:
         view = builder.along_time(view, ops.Pad, padding=tuple(min(each, 0) for each in padding))
-    view = builder.affine(view, shift=-value)
-    view = builder.along_time(view, ops.Pad, padding=tuple(max(each, 0) for each in padding), mode=_MODES[mode])
-    return builder.affine(view, shift=value)
+    if max(padding) <= 0:
+        return view
+    shifted = builder.affine(view, shift=-value)
+    shifted = builder.along_time(shifted, ops.Pad, padding=tuple(max(each, 0) for each in padding), mode=_MODES[mode])
+    return builder.affine(shifted, shift=value)
 
 
 def sliced(builder: Builder, view: View, cuts: Sequence[slice]) -> tuple[View, int]:
@@ -50,7 +44,7 @@ def sliced(builder: Builder, view: View, cuts: Sequence[slice]) -> tuple[View, i
     if step < 1:
         raise Unsupported("it reverses time")
     if not builder.fixed and all(cut.stop == cuts[0].stop for cut in cuts) and 0 <= cuts[0].stop < _TO_THE_END:
-        raise Unsupported(f"it keeps the rows up to {cuts[0].stop} of an utterance of any length. {BAKED}")
+        raise Unsupported(f"it stops at row {cuts[0].stop}, however long the utterance is. {BAKED}")
     ranges = [(range(length)[cut], length) for cut, length in zip(cuts, lengths, strict=True)]
     before, after = same_at_every_length([(kept.start, n - kept.stop) for kept, n in ranges], "the part that it drops")
     if step > 1:

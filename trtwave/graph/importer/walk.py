@@ -29,11 +29,15 @@ RANDOM = *NOISE, "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial
 _REASONS = {
     "it carries a state from row to row, which a convolutional decoder does not": ("LSTM", "GRU", "RNN", "CumSum"),
     "it is part of attention or of a classifier, which a convolutional decoder has not": ("Softmax", "Attention"),
+    "it multiplies two signals as matrices, as attention does": ("MatMul", "Einsum"),
     "trtwave has no norm over channels": ("LayerNormalization", "RMSNormalization", "GroupNormalization"),
     "trtwave has no error function. It takes GELU with approximate='tanh'": ("Erf",),
     "trtwave draws only Gaussian noise": RANDOM[len(NOISE) :],
 }
-WHY_NOT = {operator: reason for reason, operators in _REASONS.items() for operator in operators}
+
+
+def why_not(operator: str) -> str:
+    return next((reason for reason, some in _REASONS.items() if operator in some), "trtwave has no operation for it")
 
 
 class Refused(InputError):
@@ -123,7 +127,7 @@ class _Walker:
         if any(isinstance(each, idioms.Moment) for each in node.inputs):
             return idioms.normalised(self.builder, node)
         if node.kind not in RULES or node.proto.domain not in _DOMAINS:
-            raise Unsupported(WHY_NOT.get(node.kind, "trtwave has no operation for it"))
+            raise Unsupported(why_not(node.kind))
         try:
             return RULES[node.kind](self.builder, node)
         except (ValueError, IndexError, ZeroDivisionError) as error:  # NumPy's, for shapes that do not fit.

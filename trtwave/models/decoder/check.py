@@ -25,11 +25,13 @@ def check(graph: Graph, spec: DecoderSpec, source: SourceReference, example: Map
     """Raises an `InputError` unless the two give the same samples, and as many."""
     given = example[spec.lead.name].shape[1]
     long = [frames for frames in (given, 2 * given + 1, _LONG) if frames * spec.frame_flops < _CHEAP]
-    for frames in sorted({spec.min_frames, spec.min_frames + 3, spec.min_frames + 8, *long}):
-        if frames >= spec.min_frames and (fault := _difference(graph, spec, source, example, frames)):
+    # An instance norm of two or three rows amplifies rounding without bound.
+    shortest = spec.min_frames + (0 if spec.streamable else 5)
+    for frames in sorted({shortest, shortest + 3, shortest + 8, *long}):
+        if frames >= shortest and (fault := _difference(graph, spec, source, example, frames)):
             raise InputError(
                 f"the imported graph is not the model: for {frames} frames, {fault}. The model probably branches on "
-                "its length, or tracing has baked the example's length into it"
+                "its length, or was exported for one length only: export it with a dynamic time axis"
             )
 
 

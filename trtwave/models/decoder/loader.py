@@ -1,12 +1,10 @@
 """The loader of ONNX files, and of the weights that a decoder's bundle keeps. Only reading one imports torch."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from trtwave.checkpoints.containers import Contents, read_contents
+from trtwave.checkpoints.containers import Contents
 from trtwave.models.interface import Hints, Loader, Model, Spec
-from trtwave.torchfile.source import about, opened
+from trtwave.torchfile.source import opened
 
 SOURCE = "trtwave.source"
 """The entry that holds an ONNX model: in a saved decoder its bytes, less the weights, and otherwise its path."""
@@ -19,25 +17,18 @@ _IR_VERSION, _LATER_FIELDS = 0x08, b"\x12\x1a\x22\x28\x32\x3a\x42"
 def _open(path: Path) -> Contents | None:
     with opened(path) as file:
         head = file.read(3)
-        if head[:1] == b"\x08" and b"dec.conv_pre" in file.read():  # HiFi-GAN's loader splits a Piper voice.
-            return None
     is_onnx = len(head) == 3 and head[0] == _IR_VERSION and head[2] in _LATER_FIELDS
     return Contents(_ONNX, {SOURCE: path}) if is_onnx else None
 
 
 def _read(contents: Contents, hints: Hints) -> Model[Spec]:
-    from trtwave.models.decoder.model import Decoder
+    from trtwave.models.decoder.files import Decoder, read_onnx
 
-    if contents.container != _ONNX:
-        return Decoder.restored(contents)
-    return Decoder.from_onnx(contents.entries[SOURCE], _arrays(hints.example))
-
-
-def _arrays(example: Any) -> Mapping[str, Any] | None:
-    if example is None or isinstance(example, Mapping):
-        return example
-    with about(Path(example)):
-        return read_contents(Path(example)).entries
+    return (
+        read_onnx(contents.entries[SOURCE], contents, hints)
+        if contents.container == _ONNX
+        else Decoder.restored(contents)
+    )
 
 
 DECODER = Loader(name="decoder in ONNX", recognises=lambda contents: SOURCE in contents.entries, read=_read, open=_open)

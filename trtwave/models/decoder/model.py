@@ -28,6 +28,7 @@ from trtwave.graph.importer.signature import imported
 from trtwave.graph.importer.source import Session, Source
 from trtwave.graph.importer.walk import Imported, walk
 from trtwave.graph.passes import simplified
+from trtwave.lowering import lower
 from trtwave.models.decoder.check import check
 from trtwave.models.decoder.deployable import DeployableDecoder, GraphPeer
 from trtwave.models.decoder.loader import SOURCE
@@ -113,8 +114,9 @@ class Decoder(Model[DecoderSpec]):
         check_finite(dict(source.weights))
         source = source.part([audio_output(source)])
         arrays = None if example is None else example_for(source, example)
-        found = imported(source, arrays and {name: tuple(array.shape) for name, array in arrays.items()})
-        utterance = arrays and {each.name: each.to_engine(arrays[each.name]).numpy() for each in found.given}
+        shapes = None if arrays is None else {name: tuple(array.shape) for name, array in arrays.items()}
+        found = imported(source, shapes, traced="call" in fields)
+        utterance = {each.name: each.to_engine(arrays[each.name]).numpy() for each in found.given} if arrays else None
         model = cls._assembled(source, found, title, features, utterance, **fields)
         check(model.graph, model.spec, model.reference(), model.example())
         return model
@@ -183,7 +185,13 @@ class Decoder(Model[DecoderSpec]):
         return self.utterance[self.spec.lead.name]
 
     def listing(self) -> list[str]:
-        return listing.listing(self.graph)
+        """The graph's operations, and then the steps in which the `cuda` engine runs them."""
+        return [
+            *listing.listing(self.graph),
+            "",
+            "Steps of the cuda engine (group.lane)",
+            *lower.listing(lower.lower(self.graph)),
+        ]
 
     def reference(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> SourceReference:
         """The module, or else the ONNX model, which runs on the CPU in fp32 wherever its inputs are."""

@@ -21,6 +21,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from trtwave.errors import InputError
 from trtwave.graph.importer.signature import Declared, readings
 from trtwave.graph.importer.source import Source, nodes_of
+from trtwave.models.copies import module_copy
+from trtwave.models.decoder.spectra import RealSpectra
 from trtwave.models.decoder.symbolics import OPSET, own_symbolics
 from trtwave.models.deployable import tracing
 from trtwave.models.reference import without_onednn
@@ -41,7 +43,7 @@ class Call(nn.Module):
         names: Sequence[str] | None,
     ) -> None:
         super().__init__()
-        self.module, self.method = private_copy(getattr(module, "_orig_mod", module)), method
+        self.module, self.method = module_copy(module), method
         leaves, self._structure = pytree.tree_flatten((tuple(args), dict(keywords)))
         self._leaves = [on_cpu(each) if isinstance(each, Tensor | np.ndarray) else each for each in leaves]
         places = [index for index, each in enumerate(self._leaves) if isinstance(each, Tensor)]
@@ -61,13 +63,14 @@ class Call(nn.Module):
     def placed(self, device: torch.device | str, dtype: torch.dtype) -> "Call":
         """A copy on another device, or in another type."""
         other = copy.copy(self)
-        other._modules = {"module": private_copy(self.module, device, dtype)}
+        other._modules = {"module": module_copy(self.module, device, dtype)}
         other._leaves = [_moved(each, device, dtype) if isinstance(each, Tensor) else each for each in self._leaves]
         return other
 
     def forward(self, *tensors: Tensor) -> Tensor:
         """What the exporter traces."""
-        return self.named(dict(zip(self._places, tensors, strict=True)))
+        with RealSpectra():
+            return self.named(dict(zip(self._places, tensors, strict=True)))
 
     def named(self, tensors: Mapping[str, Tensor]) -> Tensor:
         """A module may write to its arguments, so it gets copies."""
@@ -77,22 +80,6 @@ class Call(nn.Module):
             leaves[place] = tensor.to(leaves[place].dtype).clone()
         args, keywords = pytree.tree_unflatten(leaves, self._structure)
         return _audio_in((self.module if self.method == "forward" else self._function)(*args, **keywords))
-
-
-def private_copy(
-    module: nn.Module, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32
-) -> nn.Module:
-    """A copy in evaluation mode. A plain deep copy fails on weight norm's computed weights."""
-    copies: dict[int, Any] = {}
-    for tensor in _tensors_of(module):
-        moved = _moved(tensor, device, dtype)
-        copies[id(tensor)] = nn.Parameter(moved, requires_grad=False) if isinstance(tensor, nn.Parameter) else moved
-    try:
-        return copy.deepcopy(module, copies).to(device, dtype).eval()
-    except (TypeError, RuntimeError, copy.Error) as error:
-        raise InputError(
-            f"{type(module).__name__} cannot be copied ({error}); export it to ONNX and give that"
-        ) from error
 
 
 def _tensors_of(module: nn.Module) -> Iterator[Tensor]:
@@ -144,44 +131,57 @@ def _audio_in(result: object) -> Tensor:
 
 def traced(call: Call) -> Source:
     """The call as an ONNX model. Every axis of an input is dynamic there, unless it has size one."""
-    proto = tracing(_trace, call)
+    return tracing(_trace, call)
+
+
+def _trace(call: Call) -> Source:
+    """TorchScript's exporter takes a twentieth of the time of the one on `torch.export`, which knows more operators."""
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), torch.random.fork_rng([]), without_onednn():
+        example = _short_example(call)
+        dynamic = {name: [axis for axis, size in enumerate(x.shape) if size > 1] for name, x in example.items()}
+        try:
+            return _by_torchscript(call, example, dynamic)
+        except RuntimeError as error:
+            with suppress(torch.onnx.OnnxExporterError):
+                return _by_export(call, example, dynamic)
+            reason = str(error).partition("[Caused by")[0].strip()[:300]
+            raise InputError(f"torch cannot export it to ONNX: {reason}") from error
+
+
+def _by_torchscript(call: Call, example: dict[str, Tensor], dynamic: dict[str, list[int]]) -> Source:
+    """The weights are left out of the export, since torch would copy them in each of its passes."""
+    file = io.BytesIO()
+    with own_symbolics():
+        torch.onnx.export(
+            call,
+            tuple(example.values()),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            export_params=False,
+            keep_initializers_as_inputs=True,
+            do_constant_folding=False,
+            opset_version=OPSET,
+            input_names=list(example),
+            dynamic_axes={name: {axis: f"{name}_{axis}" for axis in axes} for name, axes in dynamic.items()},
+        )
+    proto = onnx.load_from_string(file.getvalue())
     for node in nodes_of(proto.graph):
         node.name = node.name.removeprefix("/module") if node.name.startswith("/module/") else node.name.lstrip("/")
     used = {each.name for each in proto.graph.input}
     return Source.of(proto, {name: tensor.numpy() for name, tensor in call.state_dict().items() if name in used})
 
 
-def _trace(call: Call) -> onnx.ModelProto:
-    file = io.BytesIO()
-    with (
-        warnings.catch_warnings(action="ignore"),
-        torch.no_grad(),
-        torch.random.fork_rng([]),
-        without_onednn(),
-        own_symbolics(),
-    ):
-        example = _short_example(call)
-        try:
-            torch.onnx.export(
-                call,
-                tuple(example.values()),
-                file,  # type: ignore[arg-type]
-                dynamo=False,
-                export_params=False,
-                keep_initializers_as_inputs=True,
-                do_constant_folding=False,
-                opset_version=OPSET,
-                input_names=list(example),
-                dynamic_axes={
-                    name: {axis: f"{name}_{axis}" for axis, size in enumerate(tensor.shape) if size > 1}
-                    for name, tensor in example.items()
-                },
-            )
-        except RuntimeError as error:
-            raise InputError(
-                f"torch cannot export it to ONNX: {str(error).partition('[Caused by')[0].strip()[:300]}"
-            ) from error
-    return onnx.load_from_string(file.getvalue())
+def _by_export(call: Call, example: dict[str, Tensor], dynamic: dict[str, list[int]]) -> Source:
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in dynamic.values())
+    arguments, names = tuple(example.values()), list(example)
+    program = torch.onnx.export(
+        call, arguments, dynamo=True, dynamic_shapes=(shapes,), input_names=names, verbose=False
+    )
+    assert program is not None, "it is None only with a file"
+    for node in program.model.graph:
+        scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes", "")
+        node.metadata_props["pkg.torch.onnx.name_scopes"] = re.sub(r"'module\b\.?", "'", scopes)
+    return Source.of(program.model_proto)
 
 
 def _short_example(call: Call) -> dict[str, Tensor]:

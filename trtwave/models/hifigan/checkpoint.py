@@ -14,7 +14,7 @@ from trtwave.checkpoints.toolkits import Toolkit
 from trtwave.checkpoints.weight_sets import choose, tensors_under
 from trtwave.checkpoints.weights import Weights, check_finite, fused
 from trtwave.errors import InputError
-from trtwave.models.hifigan import geometry, piper, stored
+from trtwave.models.hifigan import geometry, stored
 from trtwave.models.hifigan.layouts import find_prefixes, read_kernels, renamed, toolkit_of
 from trtwave.models.hifigan.sizes import KNOWN, Sizes
 from trtwave.models.interface import Hints, Model, Spec
@@ -68,15 +68,13 @@ def read(contents: Contents, hints: Hints) -> Model[Spec]:
     place = f" under {prefix[:-1]!r}" if prefix else ""
     layout = ", ".join([contents.container, f"{config.main.toolkit.name} generator{place}", *traits])
     fields = audio._asdict() | {"layout": layout, "facts": (*audio.facts, *facts, *normalisation, *choice)}
-    if contents.container == piper.CONTAINER:
-        return piper.completed(as_decoder(generator, entries[piper.SENTENCE], **fields), contents)
     return as_decoder(generator, None if takes_mel else stored.prior(sizes.bands), **fields)
 
 
 def _is_inside_voice(contents: Contents, prefix: str) -> bool:
     parent = prefix[: prefix.rfind(".", 0, -1) + 1]
     siblings = tuple(parent + name for name in _BESIDE_LATENTS)
-    return contents.container == piper.CONTAINER or any(name.startswith(siblings) for name in contents.entries)
+    return any(name.startswith(siblings) for name in contents.entries)
 
 
 def _settle_normalisation(weights: Weights, contents: Contents, config: Config, bands: int) -> tuple[list[Fact], str]:
