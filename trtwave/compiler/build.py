@@ -59,8 +59,8 @@ def build_bundle(model: Model[Spec], out: Path, request: Request, progress: Prog
         # 3. Write the part that needs no GPU: the weights, what is measured on them, and the ONNX model.
         for line in facts.table(model.facts):
             progress.note(line)
-        build = _Build(pending, out, model, request, previous, progress)
-        manifest = build.write_base(profile, jobs)
+        build = _Build(pending, out, model, request, profile, previous, progress)
+        manifest = build.write_base(jobs)
 
         # 4. Build the GPU engines, and verify each one.
         verdicts = build.write_engines(manifest, jobs)
@@ -89,18 +89,22 @@ class _Build:
         out: Path,
         model: Model[Spec],
         request: Request,
+        profile: Profile,
         previous: Bundle | None,
         progress: Progress,
     ) -> None:
         self.pending, self.out, self.model, self.request = pending, out, model, request
-        self.previous, self.progress = previous, progress
+        self.profile, self.previous, self.progress = profile, previous, progress
+        # An utterance that cannot be split must fit every engine of the bundle whole.
+        profiles = [profile, *(each.profile for each in previous.manifest.engines)] if previous else [profile]
+        self.max_frames = None if model.spec.streamable else min(each.max.frames for each in profiles)
         self.tools = {"trtwave": __version__} | {name: version(name) for name in ("torch", "onnx")}
         voice = model.weight_hash, model.spec, model.mel, model.sample_rate, digest("", model.example())
-        self.key = fingerprint([code_hash(), self.tools, *voice])
+        self.key = fingerprint([code_hash(), self.tools, self.max_frames, *voice])
         # The previous files are used again only if this build would write the very same ones.
         self.reusable = previous.manifest if previous and previous.manifest.build_key == self.key else None
 
-    def write_base(self, profile: Profile, jobs: list[Job]) -> Manifest:
+    def write_base(self, jobs: list[Job]) -> Manifest:
         """A manifest whose one engine is the ONNX model."""
         model, precision = self.model, self._precision()
         context, files = self._write_measurements()
@@ -114,10 +118,10 @@ class _Build:
             sample_rate=model.sample_rate,
             context=context,
             precision=precision,
-            profile=profile,
+            profile=self.profile,
             tools=self.tools,
             files=files | self._write_further_files(),
-            engines=(self._write_onnx(profile),),
+            engines=(self._write_onnx(),),
             facts=model.facts,
             headroom_db=headroom_db,
             build_key=self.key,
@@ -151,7 +155,7 @@ class _Build:
             if not self.pending.store.damage(files):
                 return reusable.context, files
         with self.progress.step("Running the PyTorch reference", 3) as advance:
-            write_cases(folder / GOLDEN, golden_cases(model))
+            write_cases(folder / GOLDEN, golden_cases(model, self.max_frames))
             advance(1)
             context = stream_context(model)
             advance(1)
@@ -183,8 +187,8 @@ class _Build:
         self.progress.note(str(headroom))
         return headroom.db
 
-    def _write_onnx(self, profile: Profile) -> Engine:
-        precision, store = self.request.onnx_precision, self.pending.store
+    def _write_onnx(self) -> Engine:
+        precision, profile, store = self.request.onnx_precision, self.profile, self.pending.store
         earlier = self.reusable.engines if self.reusable else ()
         files = next((each.files for each in earlier if (each.arch, each.precision) == (None, precision)), None)
         if files is None or store.damage(files):

@@ -31,7 +31,7 @@ _BIAS_FRAMES = 88
 """The length of the zero mel by which NVIDIA's denoiser defines the bias."""
 
 
-def golden_cases(model: Model[Spec]) -> list[Case]:
+def golden_cases(model: Model[Spec], max_frames: int | None = None) -> list[Case]:
     """The short cases that a bundle carries, so that any machine can verify an engine without PyTorch."""
     reference, rng, spec = model.reference(), np.random.default_rng(0), model.spec
     shapes = {"speech": _SPEECH, "batch": _BATCH, "one frame" if spec.min_frames == 1 else "shortest": Shape(1, 1)}
@@ -41,7 +41,7 @@ def golden_cases(model: Model[Spec]) -> list[Case]:
     example = {each.name: _varying(each, example[each.name], rng) for each in spec.given}
     cases = []
     for name, shape in shapes.items():
-        batch, frames = shape.batch, max(shape.frames, spec.min_frames)
+        batch, frames = shape.batch, max(min(shape.frames, max_frames or shape.frames), spec.min_frames)
         parts = np.array_split(np.arange(length), batch)
         starts = [int(part[_loud_ended(example[spec.lead.name][:, part], frames)]) for part in parts]
         rows = [_other_speaker(spec, stretch(spec, example, frames, start), row) for row, start in enumerate(starts)]
