@@ -8,7 +8,7 @@ from tests.support import random_model
 
 @pytest.fixture(scope="session")
 def bundle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("serve") / "a voice"
+    folder = tmp_path_factory.mktemp("serve") / "a voicé"
     return build_small(random_model(), folder, precision="fp32").bundle
 
 

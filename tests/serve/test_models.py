@@ -148,10 +148,10 @@ def test_the_documented_client_runs(server, capsys):
         "".join(examples)
         .replace("127.0.0.1:8001", server.grpc)
         .replace("(1, 80, 100)", "(1, 5, 100)")
-        .replace("alice", "a voice"),
+        .replace("alice", "a voicé"),
         names,
     )
-    assert names["voices"]["a voice"]["sample_rate"] == 22050
+    assert names["voices"]["a voicé"]["sample_rate"] == 22050
     assert names["audio"].shape == np.hstack(names["heard"]).shape == (1, 25600)
     assert sum(int(samples) for samples in re.findall(r"\(1, (\d+)\)", capsys.readouterr().out)) == 25600
 

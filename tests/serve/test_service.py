@@ -173,12 +173,13 @@ def test_the_metrics_say_what_a_voices_callers_got(server, client, thirty):
 
 
 def test_an_export_of_several_voices_serves_them(thirty, audios, triton, tmp_path):
-    assert main(["serve", *map(str, thirty[28:]), "--export", str(tmp_path / "models")]) == 0
+    folders = [shutil.copytree(thirty[28], tmp_path / 'Zoë "28"'), thirty[29]]
+    assert main(["serve", *map(str, folders), "--export", str(tmp_path / "models")]) == 0
     for unused in ("vocoder_stream", "vocoder_live"):
         shutil.rmtree(tmp_path / "models" / unused)
     variables = in_place_of_the_commands(tmp_path, triton, tmp_path / "models")
     with serving(thirty[0], tmp_path, **variables) as server, server.client() as client:
-        for folder, expected in zip(thirty[28:], audios[28:], strict=True):
+        for folder, expected in zip(folders, audios[28:], strict=True):
             assert snr(expected, whole(client, folder.name, mel_for(folder))) > 100
 
 

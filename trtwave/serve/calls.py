@@ -70,7 +70,8 @@ class Call:
             if isinstance(result, Exception):
                 code = next(code for kind, code in _CODE_OF.items() if isinstance(result, kind))
                 self._metrics.count_error(self.voice, code)
-                error = triton.TritonError(str(result) or repr(result), getattr(triton.TritonError, code))
+                message = (str(result) or repr(result)).encode(errors="replace").decode()
+                error = triton.TritonError(message, getattr(triton.TritonError, code))
                 self._sender.send(triton.InferenceResponse(error=error), final)
             else:
                 self._send(result, final)

@@ -7,6 +7,7 @@ import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -46,8 +47,8 @@ sequence_batching {{
 
 
 def places(voices: Collection[str]) -> dict[str, Path]:
-    """Where each voice's bundle lies, from the folder of `model.py`."""
-    return {name: Path(_BUNDLE) if len(voices) == 1 else Path("voices", name) for name in voices}
+    """Where each voice's bundle lies, from the folder of `model.py`. Triton's Python can name only ASCII paths."""
+    return {name: Path(_BUNDLE) if len(voices) == 1 else Path("voices", quote(name)) for name in voices}
 
 
 def voices_in(configuration: Mapping[str, Any]) -> list[str]:

@@ -50,10 +50,8 @@ class _Model:
         warnings.simplefilter("always", TrtwaveWarning)
         warnings.showwarning = lambda message, *place, **more: triton.Logger.log_warn(str(message))
         device = args["model_instance_device_id"] if args["model_instance_kind"] == "GPU" else "cpu"
-        folder, names = (
-            Path(args["model_repository"], args["model_version"]),
-            config.voices_in(json.loads(args["model_config"])),
-        )
+        folder = Path(args["model_repository"], args["model_version"])
+        names = config.voices_in(json.loads(args["model_config"]))
         paths = {name: folder / place for name, place in config.places(names).items()}
         self.voices = Voices(paths, device, triton.Logger.log_error)
         self.metrics = Metrics(args["model_name"], device, names)

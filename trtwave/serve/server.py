@@ -94,7 +94,7 @@ def _stock(shelf: Shelf, bundles: Mapping[str, Bundle], watch: bool) -> list[tup
     for voice, bundle in bundles.items():
         try:
             if len(bundles) == 1 and not watch:  # Each model opens it at once, and never again.
-                shelf.point(voice, bundle.root)
+                shelf.point(voice, bundle.root.resolve())
                 engines += engines_for(bundle).items()
             else:
                 engines += shelf.put(voice, bundle).items()

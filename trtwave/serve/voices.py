@@ -168,7 +168,7 @@ class Voices:
         async with self._turn:
             source = voice.path.resolve()
             try:
-                voice.current = _Engine(source, await self._open_in_thread(source))
+                voice.current = _Engine(source, await self._open_in_thread(voice.path))
                 voice.engines.append(voice.current)
             except Exception as error:  # Whatever it is, it is this voice's alone.
                 message = f"The voice {voice.name!r} cannot be opened. {error}"
@@ -177,13 +177,13 @@ class Voices:
             finally:
                 voice.opening = None
 
-    async def _open_in_thread(self, source: Path) -> Vocoder:
-        if not source.exists():
+    async def _open_in_thread(self, path: Path) -> Vocoder:
+        if not path.exists():
             raise EngineError("It has no bundle that can run here. The server's log says why.")
         await self._make_room(0)
         while True:
             try:
-                return await asyncio.wrap_future(self._thread.submit(open_warm, source, self._device))
+                return await asyncio.wrap_future(self._thread.submit(open_warm, path, self._device))
             except (TrtwaveError, MemoryError) as error:
                 lacks_memory = isinstance(error, MemoryError) or "out of memory" in str(error)
                 if not (lacks_memory and (idle := self._idlest(0))):
