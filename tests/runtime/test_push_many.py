@@ -300,3 +300,14 @@ def test_a_stream_whose_audio_was_lost_after_resampling_gives_no_more(echo, mels
             push(live, mels[0])
     with pytest.raises(InputError, match="lost some audio"):
         push(live, mels[0])
+
+
+def test_a_push_that_fails_behind_a_later_one_ends_its_stream(echo, mels):
+    async def main():
+        live, bad = echo.open_stream(), np.where(mels[1] == mels[1, 9, 9], 1.5, mels[1])
+        first, second = await asyncio.gather(live.apush(mels[0]), live.apush(bad), return_exceptions=True)
+        assert (type(first), type(second)) == (NonFiniteAudioError, InputError)
+        with pytest.raises(InputError, match="cannot be tried again"):
+            await live.apush(mels[0])
+
+    asyncio.run(main())

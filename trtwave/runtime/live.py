@@ -18,6 +18,8 @@ from trtwave.runtime.utterance import CLOSED, FINISHED, IN_USE, Part, Utterance,
 MAXIMUM_BEHIND = 1 << 14
 """Frames that may pile up in one stream behind a push that has not returned."""
 
+_OVERTAKEN = "A push failed after the stream had taken later pieces, so it cannot be tried again. Open another stream."
+
 
 class LiveStream:
     """Vocodes one utterance as its input arrives. Joined, its audio is that of the whole with the same seed.
@@ -127,8 +129,8 @@ class LiveStream:
                 audio = await self._step(loop, frames is None, maximum)
         except Exception:
             self._planner.recorder.errors += 1
-            if not each.ended:
-                each.withdraw(part)
+            if not (each.ended or each.withdraw(part)):
+                each.over = each.over or _OVERTAKEN
             raise
         finally:
             each.tasks -= 1

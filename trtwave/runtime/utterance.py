@@ -170,11 +170,15 @@ class Utterance:
             notice = self.notices.pop(0)
             warn(str(notice), type(notice))
 
-    def withdraw(self, part: Part | None) -> None:
-        """Takes back the latest piece, unless a step or another piece has come after it."""
-        if part and self.parts and self.parts[-1] is part:
-            block, _, self.form = self.parts.pop()
-            self.frames -= block.frames
+    def withdraw(self, part: Part | None) -> bool:
+        """Takes back the latest piece. It returns False if a step or another piece has come after it."""
+        if part is None:
+            return True
+        if not self.parts or self.parts[-1] is not part:
+            return False
+        block, _, self.form = self.parts.pop()
+        self.frames -= block.frames
+        return True
 
     def end(self) -> None:
         """Records that no more pieces will come. If this raises, more still may."""
