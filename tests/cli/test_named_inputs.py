@@ -150,5 +150,5 @@ def test_a_whole_models_inputs_go_through_its_encoder(tmp_path, capsys):
     assert "named latents, or the whole model's ids, scale" in capsys.readouterr().err
     assert snr(expected("Causal", [0.5 * table[None, ids]])[0], heard("text")) > 90
     assert main(["verify", path, "--mel", "text.npz", "--device", "cpu"]) == 0
-    assert main(["bench", path, "--shape", "1x20", "--device", "cpu", "--no-peers"]) == 0
+    assert main(["bench", path, "--shape", "1x20", "--device", "cpu", "--no-peers", "--mel", "text.npz"]) == 0
     assert main(["bench", path, "--interfaces", "--device", "cpu"]) == 2

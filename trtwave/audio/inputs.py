@@ -166,6 +166,8 @@ def _trimmed(rows: list[NDArray[Any]], key: str, lengths: NDArray[Any]) -> list[
 
 
 def contents(container: Container) -> str:
-    found = [f"{key} {list(array.shape)}" for key, array in container.arrays] or sorted(set(container.others))
+    found = [f"{key or 'an array'} {list(array.shape)}" for key, array in container.arrays] or sorted(
+        set(container.others)
+    )
     more = f" and {len(found) - _LISTED:,} more" if len(found) > _LISTED else ""
     return ", ".join(found[:_LISTED]) + more or "nothing"

@@ -21,6 +21,7 @@ from trtwave.core.gpu import Gpu, find_device
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError
 from trtwave.models.registry import spec_of
+from trtwave.runtime.encoder import Encoder
 from trtwave.torchfile.source import about
 from trtwave.tuning.record import Record, write_record
 
@@ -83,8 +84,9 @@ def _shape(text: str) -> Shape:
 def _speech(args: argparse.Namespace, bundle: Bundle, progress: Progress) -> Inputs:
     """The file's utterances, joined. A vector is the first one's."""
     spec = spec_of(bundle)
+    read = UtteranceReader(spec, bundle.manifest.mel, args.mel_scale, args.frames_first, encoder=Encoder.of(bundle))
     with about(args.mel):
-        found = UtteranceReader(spec, bundle.manifest.mel, args.mel_scale, args.frames_first)(args.mel, progress)
+        found = read(args.mel, progress)
     return {
         each.name: np.hstack([one.inputs[each.name] for one in (found if each.rate else found[:1])], dtype=np.float32)
         for each in spec.given

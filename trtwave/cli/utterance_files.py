@@ -17,6 +17,7 @@ from trtwave.audio.settings import MelSettings
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import InputError
 from trtwave.models.interface import Spec
+from trtwave.runtime.encoder import Encoder
 from trtwave.runtime.inputs import EngineForm, InputReader
 from trtwave.runtime.vocoder import Vocoder
 
@@ -59,8 +60,8 @@ class UtteranceReader:
     """All the files of the command, which may show how a square mel lies."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Of the mel settings, for recordings."""
-    vocoder: Vocoder | None = None
-    """It runs the encoder of a whole model, if the bundle has one."""
+    encoder: Encoder | None = None
+    """The head of a whole model, if the bundle has one."""
 
     def __post_init__(self) -> None:
         inputs.check_scale(self.scale, self.spec.takes_log_mel)
@@ -70,7 +71,8 @@ class UtteranceReader:
         cls, vocoder: Vocoder, args: argparse.Namespace, paths: Sequence[Path], overrides: Mapping[str, Any]
     ) -> Self:
         """With the options of `add_reading_options`."""
-        return cls(vocoder.spec, vocoder.mel_settings, args.mel_scale, args.frames_first, paths, overrides, vocoder)
+        scale, frames_first = args.mel_scale, args.frames_first
+        return cls(vocoder.spec, vocoder.mel_settings, scale, frames_first, paths, overrides, vocoder.encoder)
 
     def __call__(self, path: Path, progress: Progress = SILENT) -> list[Utterance]:
         container, lead = read_container(path), self.spec.lead
@@ -100,8 +102,7 @@ class UtteranceReader:
         return len(self.spec.given) == 1 and lead.dtype == "float32" and lead.layout in ("ct", "tc")
 
     def _mels(self, container: Container) -> inputs.Found:
-        lead, log_mel = self.spec.lead, self.spec.takes_log_mel
-        encoder = self.vocoder and self.vocoder.encoder
+        lead, log_mel, encoder = self.spec.lead, self.spec.takes_log_mel, self.encoder
         has_floats = any(array.dtype.kind == "f" and array.ndim > 1 for _, array in container.arrays)
         if not self._takes_one_mel or (encoder and not has_floats):
             whole = f", or the whole model's {', '.join(each.name for each in encoder.inputs)}" if encoder else ""
@@ -136,10 +137,10 @@ class UtteranceReader:
         return self._rows(groups, keys, container) if groups else None
 
     def _encoded(self, container: Container) -> inputs.Found | None:
-        if self.vocoder is None or self.vocoder.encoder is None:
+        if self.encoder is None:
             return None
-        groups, keys = inputs.groups_of(container, [each.name for each in self.vocoder.encoder.inputs])
-        encoded = {name: self.vocoder.encode(feeds) for name, feeds in groups.items()}
+        groups, keys = inputs.groups_of(container, [each.name for each in self.encoder.inputs])
+        encoded = {name: self.encoder(feeds, self.spec.given) for name, feeds in groups.items()}
         return self._rows(encoded, keys, None) if groups else None
 
     def _rows(self, groups: Mapping[str, Mapping[str, Any]], keys: set[str], file: Container | None) -> inputs.Found:
