@@ -85,8 +85,8 @@ class InputReader:
         if hasattr(value, "ndim") or not isinstance(value, Mapping):  # The first test is much the quicker.
             if len(self._given) > (1 if needs_vectors else 1 + len(self.vectors)):
                 raise InputError(
-                    f"{subject} is a {type(value).__name__}, and this voice takes several inputs. "
-                    f"Pass a dict with {_listed(self._given)}; `vocoder.inputs` describes them."
+                    f"{subject} is not a dict, and this voice takes several inputs. "
+                    f"Pass one with {_listed(self._given)}; `vocoder.inputs` describes them."
                 )
             may_transpose = self.may_transpose and (self.takes_log_mel or len(self._given) == 1)
             given, others = self._read_lead(value, subject, False, may_transpose), {}

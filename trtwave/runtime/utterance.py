@@ -241,9 +241,8 @@ class _Piece(NamedTuple):
 
 def add_piece(utterance: Utterance, value: object, *, copy: bool) -> Part | None:
     """Gives a stream its next piece. Without `copy`, a step must follow before the caller gets control back."""
-    reader = utterance.planner.reader
-    subject = f"The piece at frame {utterance.frames} of the {reader.noun}"
-    given = reader.read(value, subject, needs_vectors=False)
+    subject = f"The piece at frame {utterance.frames}"
+    given = utterance.planner.reader.read(value, subject, needs_vectors=False)
     return add_rows([utterance], given, given.batch, subject, copy=copy)[0]
 
 
