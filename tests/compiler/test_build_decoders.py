@@ -132,8 +132,10 @@ def test_an_onnx_file_needs_a_rate_once_and_keeps_its_example(exported, singer, 
     assert row["snr_db"] > 40
 
 
-def test_python_takes_an_onnx_files_example_as_tensors(exported, singer):
-    with trtwave.load(trtwave.build("singer.onnx", "out", example=exported, sample_rate=8000), device="cpu") as vocoder:
+@pytest.mark.parametrize("is_module", [False, True])
+def test_an_example_is_tensors_or_a_file_for_either_source(exported, singer, is_module):
+    source, example = (singer, "inputs.npz") if is_module else ("singer.onnx", exported)
+    with trtwave.load(trtwave.build(source, "out", example=example, sample_rate=8000), device="cpu") as vocoder:
         assert snr(singer(**exported)[0, 0], vocoder(utterance(exported))) > 90
 
 

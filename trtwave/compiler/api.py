@@ -11,6 +11,7 @@ from torch import nn
 
 from trtwave.bundle.publish import check_destination
 from trtwave.bundle.shapes import Profile
+from trtwave.checkpoints.containers import read_contents
 from trtwave.compiler.build import build_bundle
 from trtwave.compiler.cached import cached_build
 from trtwave.compiler.live.judge import isolated
@@ -22,6 +23,7 @@ from trtwave.core.precision import Precision
 from trtwave.core.progress import SILENT, Progress
 from trtwave.models.registry import load_checkpoint
 from trtwave.models.waveglow.voice import DEMO_VOICE
+from trtwave.torchfile.source import about
 
 
 def build(
@@ -50,7 +52,7 @@ def build(
     is refused if its own code computes something other than its engines would.
 
     `example` holds typical inputs, with a batch axis. For a module it is the arguments of a call: a tensor, a tuple or
-    a dict of keywords. For an ONNX file it is a dict of arrays, or an `.npz` file. `sample_rate` is in Hz.
+    a dict of keywords. For an ONNX file it is a dict of arrays. An `.npz` file serves both. `sample_rate` is in Hz.
 
     `arch` and `backends` take one name or several: by default this machine's GPU, and every back end that can target
     it. `precision` is by default fp16 for a GPU and fp32 for the CPU. `profile` is the minimum, optimal and maximum
@@ -72,6 +74,7 @@ def build(
         check_destination(folder)
     with isolated():
         if isinstance(source, nn.Module):
+            example = _keywords_in(Path(example)) if isinstance(example, PATH) else example
             model = read_for(folder, lambda hints: model_of(source, example, hints), hints)
         elif isinstance(source, Mapping):
             model = read_for(folder, lambda hints: load_checkpoint(source, **hints), hints | hints_of(example=example))
@@ -82,6 +85,11 @@ def build(
         if folder is None:
             return cached_build(model, request, find_gpu(), progress)
         return build_bundle(model, folder, request, progress).bundle.root
+
+
+def _keywords_in(path: Path) -> dict[str, Any]:
+    with about(path):
+        return read_contents(path).entries
 
 
 def _are_names(value: object) -> bool:
