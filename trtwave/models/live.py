@@ -34,6 +34,8 @@ class Binding(ABC):
 
     differentiable = True
     """False if the method detaches its audio."""
+    is_random = False
+    """Whether `serve` draws from torch's generator."""
 
     def takes(self, call: Call) -> bool:
         """Whether this binding is the one for a call. If it is, `serve` may still refuse the call as a wrong one."""

@@ -221,6 +221,54 @@ def test_bigvgan(same):
     same(module.forward, example(module, 5, 2))
 
 
+class Harmonics(nn.Module):
+    def forward(self, pitch):
+        return (pitch.cumsum(1) / 2000).sin() + 0.1 * torch.randn_like(pitch), None, None
+
+
+class Stft(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.window = torch.hann_window(8)
+
+    def transform(self, audio):
+        spectrum = torch.stft(audio, 8, 2, window=self.window, return_complex=True)
+        return spectrum.abs(), spectrum.angle()
+
+    def inverse(self, size, phase):
+        return torch.istft(torch.polar(size, phase), 8, 2, window=self.window)[:, None]
+
+
+class Kokoro(nn.Module):
+    """It has the layers and the call of Kokoro's decoder."""
+
+    def __init__(self, loudness=1):
+        super().__init__()
+        torch.manual_seed(0)
+        self.F0_conv, self.style, self.loudness = nn.Conv1d(2, 7, 3, 2, 1), nn.Linear(3, 7), loudness
+        self.encode, self.decode = nn.InstanceNorm1d(7), nn.ConvTranspose1d(7, 10, 12, 6, 3)
+        parts = {"f0_upsamp": nn.Upsample(scale_factor=6), "m_source": Harmonics(), "stft": Stft()}
+        self.generator = nn.ModuleDict(parts | {"mix": nn.Conv1d(10, 10, 1)})
+
+    def forward(self, asr, F0_curve, N, s):
+        parts, x = self.generator, asr + self.F0_conv(torch.stack([F0_curve / 200, N], 1))
+        x = nn.functional.pad(self.decode(self.encode(x) * self.style(s)[..., None]), (1, 0), "reflect")
+        source = parts.m_source(parts.f0_upsamp(F0_curve[:, None]).transpose(1, 2))[0] * self.loudness
+        x = x + parts.mix(torch.cat(parts.stft.transform(source[..., 0]), 1))
+        return parts.stft.inverse(x[:, :5].exp(), x[:, 5:].sin())
+
+    def example(self, batch, frames):
+        return noise(batch, 7, frames), 150 + noise(batch, 2 * frames), noise(batch, 2 * frames), noise(batch, 3)
+
+
+def test_kokoros_harmonic_source_stays_in_torch(same):
+    module = compiled(nn.ModuleDict({"decoder": Kokoro()})).decoder
+    for size in (1, 20), (2, 7), (1, 150):
+        same(module.forward, *module.example(*size))
+    with pytest.raises(InputError, match="computes something other"):
+        compiled(Kokoro(loudness=2), module.example(1, 20))
+
+
 @pytest.fixture
 def transformers():
     torch.manual_seed(0)

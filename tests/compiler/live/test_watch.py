@@ -54,10 +54,11 @@ def test_every_kind_of_change_is_seen(device, change, monkeypatch):
     module = layers().to(device)
     watched = Watch(module)
     module.state_dict()
-    assert not watched.start()()
-    change(module)
-    assert watched.start()()
-    assert watched.start()()
+    for changed in (False, True):
+        if changed:
+            change(module)
+        run, answer = watched.around(abs)
+        assert (run(-1), answer(), watched.changed()) == (1, changed, changed)
 
 
 @pytest.mark.parametrize("name", [name for name in CHANGES if name != "hook"])
@@ -83,7 +84,7 @@ def test_running_the_old_weight_norm_is_no_change():
     nn.utils.weight_norm(module[0])
     watched = Watch(module)
     module[0](torch.ones(8))
-    assert not watched.start()()
+    assert not watched.changed()
 
 
 def test_the_kernels_tiles_cover_every_word_once():

@@ -21,7 +21,7 @@ from trtwave.compiler.request import Request
 from trtwave.core.gpu import Gpu, find_device
 from trtwave.core.progress import Progress
 from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
-from trtwave.models.live import Binding
+from trtwave.models.live import Binding, Run
 from trtwave.runtime import verification
 from trtwave.runtime.load import load
 from trtwave.runtime.vocoder import Vocoder, like_source
@@ -86,9 +86,9 @@ class Session:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call, state = Call.of(self._signature, *args, **kwargs), self._state
         if state and not self._hooked and (engine := state.engine_for(self._target.kind(call), call)):
-            changed, noise = state.watch.start(), _random_state(engine, call)
+            (run, changed), noise = state.watch.around(engine.vocoder), _random_state(engine.binding, call)
             try:
-                result = self._serve(state, engine, call, noise)
+                result = self._serve(state, engine.binding, run, call, noise)
             except TrtwaveError:  # The old weights may overflow where the new ones do not.
                 if not changed():
                     raise
@@ -98,16 +98,17 @@ class Session:
             if noise:
                 noise.restore()
         if prepared := self._prepare(call):
-            return self._serve(*prepared, call, _random_state(prepared[1], call))
+            state, (_, binding, vocoder) = prepared
+            return self._serve(state, binding, vocoder, call, _random_state(binding, call))
         return self._stand_in.original(*args, **kwargs)
 
-    def _serve(self, state: _State, engine: _Engine, call: Call, noise: RandomState | None) -> Any:
+    def _serve(self, state: _State, binding: Binding, run: Run, call: Call, noise: RandomState | None) -> Any:
         try:
-            result = engine.binding.serve(engine.vocoder, call)
+            result = binding.serve(run, call)
         except TrtwaveError as error:
             reword(error)
             raise
-        if torch.is_grad_enabled() and engine.binding.differentiable:
+        if torch.is_grad_enabled() and binding.differentiable:
             return with_gradient(result, self._stand_in.original, call, state.watch.parameters, noise)
         return result
 
@@ -132,7 +133,7 @@ class Session:
 
     def _current_state(self) -> _State:
         old = self._state
-        if old and not old.watch.start()():
+        if old and not old.watch.changed():
             return old
         new = _State(Watch(self._target.owner), self._gpu())
         narrowest = torch.float32 if self._request.precision == "fp32" else torch.float16
@@ -197,8 +198,8 @@ class Session:
         return like_source(vocoder)
 
 
-def _random_state(engine: _Engine, call: Call) -> RandomState | None:
-    return RandomState(call.tensors[0].device) if engine.vocoder.spec.noise and call.tensors else None
+def _random_state(binding: Binding, call: Call) -> RandomState | None:
+    return RandomState(call.tensors[0].device) if binding.is_random and call.tensors else None
 
 
 def _warn(message: str) -> None:

@@ -17,11 +17,13 @@ from torch import nn
 from trtwave.bundle.cases import Case
 from trtwave.compiler.live.calls import Call, map_leaves
 from trtwave.compiler.live.judge import judge
+from trtwave.compiler.live.sourced import trace_sourced
 from trtwave.compiler.live.traced import kind_of
 from trtwave.compiler.live.tracing import trace
 from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.copies import module_copy
 from trtwave.models.interface import Model, Spec
+from trtwave.models.kokoro import module as kokoro
 from trtwave.models.live import Binding, OwnBinding
 from trtwave.models.registry import LOADERS, load_checkpoint
 from trtwave.models.workload import speech
@@ -127,6 +129,13 @@ class Traced(Target):
         return None
 
 
+class Sourced(Traced):
+    """Kokoro's decoder."""
+
+    def read(self, call: Call) -> Reading:
+        return Reading(*trace_sourced(self.owner, call))
+
+
 def target_of(module: nn.Module, example: Any, hints: Mapping[str, Any]) -> Target:
     for loader in LOADERS:
         if loader.live and (found := (live := importlib.import_module(loader.live)).find(module)):
@@ -136,11 +145,13 @@ def target_of(module: nn.Module, example: Any, hints: Mapping[str, Any]) -> Targ
         module = next(module.children())
     if example is None:
         # The rest of a whole text-to-speech model stays in torch.
-        module = next(filter(_is_generator, module.modules()), module)
+        module = next((each for each in module.modules() if kokoro.is_decoder(each) or _is_generator(each)), module)
         if all(each.ndim < 3 for each in module.state_dict().values() if isinstance(each, torch.Tensor)):
             raise InputError(f"This {type(module).__name__} has no convolution, expected a WaveGlow or a decoder.")
+    if kokoro.is_decoder(module):
+        return Sourced(module, "forward")
     has_forward = type(module).forward is not nn.Module.forward
-    is_codec = hasattr(module, "decode") and (hasattr(module, "encode") or not has_forward)
+    is_codec = hasattr(type(module), "decode") and (hasattr(type(module), "encode") or not has_forward)
     if not (is_codec or has_forward or "forward" in vars(module)):
         raise InputError(f"This {type(module).__name__} has no `forward` or `decode`. Give the decoder inside it.")
     return Traced(module, "decode" if is_codec else "forward")

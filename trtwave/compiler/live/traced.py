@@ -114,6 +114,7 @@ class TracedBinding(Binding):
 
     def __post_init__(self) -> None:
         self._size = lru_cache(1024)(self._size_of)
+        self.is_random = bool(self.draws)
 
     def takes(self, call: live.Call) -> bool:
         return self._size(*[each.shape for each in call.tensors]) is not None
@@ -131,8 +132,8 @@ class TracedBinding(Binding):
         return with_tensors(container, [audio if audio.dtype == dtype else audio.to(dtype)])
 
     def _size_of(self, *shapes: torch.Size) -> tuple[int, int] | None:
-        """The batch and the frames, if the shapes are those of this decoder's inputs."""
-        given = [(port, shapes[place]) for place, port in self.ports.items()]
+        """The batch and the frames, if the shapes are those of this decoder's inputs, or of the first of them."""
+        given = [(port, shapes[place]) for place, port in self.ports.items() if place < len(shapes)]
         batch = max((shape[0] for port, shape in given if port.batched and port.rate), default=1)
         frames = next(shape[port.time] for port, shape in given if port.rate == 1 and port.time is not None)
         fit = all(shape in (source_shape(port, n, frames) for n in (batch, 1)) for port, shape in given)

@@ -24,8 +24,8 @@ from trtwave.models.workload import speech_case
 OwnCode = Callable[[Mapping[str, Tensor]], Any]
 """A module's result for a decoder's inputs, by name, in the layouts that were traced."""
 
-_SAMPLES = 4096
-"""About the length of the audio on which a module is compared."""
+_FRAMES = 11
+"""The length on which a module is compared. The importer has compared its trace on several others."""
 
 
 def trace(owner: nn.Module, method: str, call: Call) -> tuple[Decoder, TracedBinding, Case]:
@@ -60,7 +60,7 @@ def trace(owner: nn.Module, method: str, call: Call) -> tuple[Decoder, TracedBin
 def own_case(own: OwnCode, model: Decoder, batch: int, method: str) -> tuple[Any, Case]:
     """What a module's code returns for a stretch of the model's example, and that as a case, with the noise it drew."""
     spec = model.spec
-    probe = speech_case(spec, model.example(), Shape(batch, _SAMPLES // spec.hop + 3))
+    probe = speech_case(spec, model.example(), Shape(batch, _FRAMES))
     frames, samples = probe.shape.frames, probe.audio.shape[1] + spec.overhang
     inputs = dict(probe.inputs)
     for each in model.imported.given:

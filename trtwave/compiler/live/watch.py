@@ -4,8 +4,9 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,15 +21,15 @@ from trtwave.checkpoints.weights import fused, is_bookkeeping
 from trtwave.compiler.live.checksums import Checksums, GpuChecksums
 from trtwave.errors import InputError
 
+T = TypeVar("T")
+
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 _REPARAMETRIZATIONS = WeightNorm, SpectralNorm, BasePruningMethod
 """The hooks by which torch computes a weight from other tensors before each call."""
 _ADDED_BY_NORM = re.compile(r"(?:(.*parametrizations\.\w+\.0\.)|.*parametrizations\.(?:\w+\.)?)\w*")
 _MAX_DEPTH = 4
 """How far into a module's attributes, such as its config, the settings are followed."""
-_MANY_ENTRIES = 6000
-"""Comparing this many attributes takes the host about 0.1 ms, which is worth handing to a second thread."""
-_LAUNCH_SECONDS = 2e-4
+_LAUNCH_SECONDS = 5e-5
 """The caller's time to launch its engine, during which the second thread must not hold the interpreter's lock."""
 _FUSION_ERROR = 1e-6
 """The relative difference that two float32 computations of one weight norm may leave."""
@@ -73,18 +74,29 @@ class Watch:
                 by_device.setdefault(alias.device, []).append(alias)
         self._checksums = [(GpuChecksums if each[0].is_cuda else Checksums)(each) for each in by_device.values()]
         on_gpu = any(device.type == "cuda" for device in by_device)
-        large = sum(map(len, self._tables)) > _MANY_ENTRIES
-        self._thread = ThreadPoolExecutor(1, "trtwave-watch") if on_gpu and large else None
+        self._thread = ThreadPoolExecutor(1, "trtwave-watch") if on_gpu else None
 
-    def start(self) -> Callable[[], bool]:
-        """Starts to find whether anything has changed. The caller runs its engine meanwhile, and then asks."""
+    def changed(self) -> bool:
+        return self._rearranged() or self._overwritten()
+
+    def around(self, run: Callable[..., T]) -> tuple[Callable[..., T], Callable[[], bool]]:
+        """`changed`, spread over one call of an engine: the engine to call, and what then gives the answer.
+
+        The checksums start now. Comparing HiFi-GAN V1's attributes takes the host 0.1 ms, a third of a short call, so
+        for a module on a GPU a second thread does that while the caller waits for the engine.
+        """
         for each in self._checksums:
             each.start()
-        if self._thread:
-            rearranged = self._thread.submit(self._rearranged, _LAUNCH_SECONDS).result
-        else:
-            rearranged = self._rearranged().__bool__  # type: ignore[assignment]
-        return lambda: rearranged() or any(each.differ() for each in self._checksums)
+        rearranged: Callable[[], bool] = self._rearranged
+
+        def watched(*args: Any, **kwargs: Any) -> T:
+            nonlocal rearranged
+            if self._thread:
+                with suppress(RuntimeError):  # The interpreter is exiting, and starts no more work on threads.
+                    rearranged = self._thread.submit(self._rearranged, _LAUNCH_SECONDS).result
+            return run(*args, **kwargs)
+
+        return watched, lambda: rearranged() or any(each.differ() for each in self._checksums)
 
     def is_cast_of(self, earlier: "Watch", narrowest: torch.dtype) -> bool:
         """Whether the module was only moved, rid of its weight norm, or cast to a type as exact as `narrowest`."""

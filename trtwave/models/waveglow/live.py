@@ -40,6 +40,7 @@ class _Nvidia(OwnBinding):
     """`infer(spect, sigma=1.0)`, which draws a block of noise at the start and another at each early output."""
 
     method = "infer"
+    is_random = True
     KNOWN: ClassVar[tuple[str, ...]] = ("sigma",)
     """The parameters after the mel whose meaning is known."""
 
