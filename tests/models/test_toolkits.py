@@ -81,6 +81,7 @@ def test_speechbrains_options_are_torchaudios(read):
         ({"preprocessor": NEMO | {"window": "none"}}, AUTHORS, "window: null"),
         ({"audio": SIZES | {"log_func": "np.log2"}}, AUTHORS, "log_func: np.log2"),
         ({"audio": SIZES | {"spec_gain": "twenty"}}, AUTHORS, "spec_gain is twenty"),
+        ({"audio": SIZES | {"spec_gain": 20, "preemphasis": "nan"}}, AUTHORS, "not all finite"),
         (SIZES | {"sampling_rate_for_feats": 16000}, PARALLEL_WAVEGAN, "sampling_rate_for_feats: 16000"),
     ],
 )

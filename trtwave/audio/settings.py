@@ -51,8 +51,9 @@ class FrontEnd:
     """Why trtwave cannot compute this mel, if it cannot. The other fields then mean nothing."""
 
     def __post_init__(self) -> None:
-        if not (self.floor > 0 and all(self.scale) and all(map(math.isfinite, self.scale + self.shift))):
-            raise InputError(f"The {self.name} mel needs a floor above 0, and a finite scale and shift. Correct them.")
+        numbers = [*self.scale, *self.shift, *(each for each in vars(self).values() if isinstance(each, float))]
+        if not (all(map(math.isfinite, numbers)) and min(self.floor, self.gain, self.exponent, *self.scale) > 0):
+            raise InputError("its settings are not all finite, or its floor, exponent or scale is not above 0")
 
     def __str__(self) -> str:
         return f"{self.name} (not computed: {self.unknown})" if self.unknown else self.name

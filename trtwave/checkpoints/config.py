@@ -35,8 +35,8 @@ class Source(Lookup):
             with suppress(InputError):
                 return found.converted(tuple[int | tuple[int, ...], ...], "whole numbers")  # type: ignore[arg-type]
         elif setting in ("hop", "window") and ((in_ms := found.origin.endswith("_ms")) or number < 1):
-            rate = self.value("sample_rate") or MelSettings.sample_rate
-            return int(number * rate / (1000 if in_ms else 1) + 1e-6)
+            rate = ((stated := self.get("sample_rate")) and stated.number) or MelSettings.sample_rate
+            return int(min(number * rate, 1e12) / (1000 if in_ms else 1) + 1e-6)
         return 2 * (number - 1) if number and found.origin.endswith("num_freq") else number
 
 

@@ -41,8 +41,8 @@ def configs_beside(checkpoint: Path) -> tuple[ConfigFile, ...]:
     found = []
     with suppress(PermissionError):  # The folder may hide its listing.
         for path in sorted(each for each in checkpoint.parent.iterdir() if each.suffix.lower() in _SUFFIXES):
-            if path.stem in (checkpoint.name, checkpoint.stem, *_USUAL_NAMES):
-                found.append(_read(path, "usual" if path.stem in _USUAL_NAMES else "namesake"))
+            if (is_usual := path.stem.lower() in _USUAL_NAMES) or path.stem in (checkpoint.name, checkpoint.stem):
+                found.append(_read(path, "usual" if is_usual else "namesake"))
             elif not path.name.startswith(".") and _mentions_sizes(path):
                 found.append(_read(path, "other"))
     return tuple(each for each in found if each.name != checkpoint.name)

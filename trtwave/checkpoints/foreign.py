@@ -7,7 +7,7 @@ import numpy as np
 from trtwave.checkpoints.containers import IN_MEMORY, Contents
 from trtwave.errors import InputError
 
-NO_LOADER = "give its ONNX export, or its live decoder to `trtwave.build`, since those need no loader"
+NO_LOADER = "give its ONNX export, or its live decoder and an example to `trtwave.build`: they need no loader"
 
 _NO_WAY = "trtwave cannot compile it in any form, so run it with its own code"
 _VOCODERS = {

@@ -58,10 +58,10 @@ def read_audio(config: Config, bands: int | None, hop: int, style: Style, publis
             except InputError:
                 warn(f"Ignoring {origin}: {shown(value)} does not fit the other settings. Give {FLAGS[name]}.")
     mel = completed(**values)
-    try:
-        own = toolkit.front_end(config.main, mel, config.folder)
-    except InputError as error:
-        own = FrontEnd(toolkit.name, unknown=str(error))
+    own = _front_end(config.main, mel, config)
+    for other in config.sources if config.main.file.kind != "given" else ():
+        if other.toolkit is toolkit and other.get("hop") and _front_end(other, mel, config) != own:
+            warn(f"Taking the mel of {config.main.file.name}, though {other.file.name} differs. --config chooses.")
     mel = replace(mel, style=next((name for name, stock in STOCK.items() if stock == own), own))
     if toolkit.front_end is not AUTHORS.front_end or own.unknown:
         facts["style"] = Fact("style", str(mel.style), "read", f"{toolkit.name}'s conventions", FLAGS["style"])
@@ -90,6 +90,13 @@ def reading(config: Config, name: str, doubts: list[str]) -> tuple[Any, str] | N
     return readings[0] if readings else None
 
 
+def _front_end(source: Source, mel: MelSettings, config: Config) -> FrontEnd:
+    try:
+        return source.toolkit.front_end(source, mel, config.folder)
+    except InputError as error:
+        return FrontEnd(source.toolkit.name, unknown=str(error))
+
+
 def _differing_rates(source: Source) -> str:
     rates = [each for name in source.toolkit.names(RATE) if (each := source.at_home(name)) and each.number]
     return " and ".join(each.origin for each in rates) if len({each.number for each in rates}) > 1 else ""
@@ -99,7 +106,9 @@ def _unknown_settings(config: Config, missing: list[str]) -> list[str]:
     """Names what a config of no known toolkit holds that may be one of the missing settings."""
     source = config.main if config.main.get("hop") else max(config.sources, key=lambda each: each.file.kind != "inside")
     names = [name for name in source.places.keys() - _KNOWN if _SUSPECT.fullmatch(name)]
-    suspects = [f"{name}={each.text}" for name in sorted(names) if (each := source.find(name)) and each.number]
+    suspects = [
+        f"{name}={each.text}" for name in sorted(names) if (each := source.find(name)) and (each.number or 0) > 9
+    ]
     if missing and suspects and source.toolkit is AUTHORS:
         return [f"{source.file.name} has {', '.join(suspects[:8])}, which may stand for one of {', '.join(missing)}"]
     return []

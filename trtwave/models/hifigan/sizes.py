@@ -40,6 +40,7 @@ class Sizes:
             ),
             "convolutions with an odd number of taps": all(kernel % 2 for kernel in kernels),
             "dilations from 1 to 65,535": all(0 < each < 2**16 for block in self.blocks for each in block.dilations),
+            "a finite slope": math.isfinite(self.slope),
             "a channel or more in the last stage": self.channels >> len(self.stages) > 0,
             "a hop of less than 65,536 samples": self.hop < 2**16,
         }
