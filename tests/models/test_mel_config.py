@@ -151,9 +151,9 @@ def test_a_named_config_comes_before_the_checkpoints_own_and_hides_the_one_besid
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"mel_fmax": ..., "mel_top_hz": 12000, "epochs": 3}, "has mel_top_hz=12000, which may stand for.*--mel-fmax"),
-        ({"mel_fmin": "80 Hz"}, "mel_fmin is '80 Hz', which is no number of hertz"),
-        ({"mel_fmax": "12.000"}, "'12.000', which is no number of hertz"),
+        ({"mel_fmax": ..., "mel_top_hz": 12000, "epochs": 3}, "mel_top_hz=12000 may stand for.*--mel-fmax"),
+        ({"mel_fmin": "80 Hz"}, "mel_fmin is '80 Hz', no number of hertz"),
+        ({"mel_fmax": "12.000"}, "'12.000', no number of hertz"),
         ({"mel_fmax": 99000}, "Ignoring config.json: mel_fmax: 99000 does not fit"),
     ],
 )
@@ -195,7 +195,7 @@ def test_an_unknown_toolkits_other_mel_is_not_computed(checkpoint):
 def test_a_config_beside_a_checkpoint_that_has_its_own(checkpoint):
     torch.save({"model": state_dict(MODEL), "config": AUDIO}, checkpoint)
     beside(checkpoint, AUDIO | {"mel_fmin": 0})
-    with pytest.warns(TrtwaveWarning, match="Taking 80 from the checkpoint.*config.json: mel_fmin gives 0"):
+    with pytest.warns(TrtwaveWarning, match="checkpoint: config.mel_fmin gives 80 but config.json: mel_fmin gives 0"):
         assert load_checkpoint(checkpoint).mel == SETTINGS
 
 
@@ -236,3 +236,15 @@ def test_a_networks_own_settings_draw_no_warning(checkpoint):
     network = {"initializer_range": 0.01, "upsample_initial_channel": 32, "leaky_relu_slope": 0.1, "model_in_dim": 5}
     beside(checkpoint, network | {"sampling_rate": 16000})
     assert load_checkpoint(checkpoint).mel.sample_rate == 16000
+
+
+def test_without_an_fft_size_the_window_is_rounded_up(checkpoint):
+    beside(checkpoint, {"sample_rate": 16000, "hop_length": 160, "win_length": 400})
+    assert settled(load_checkpoint(checkpoint), {}).mel.n_fft == 512
+
+
+def test_a_checkpoint_and_its_config_must_agree_on_the_rate(checkpoint):
+    torch.save({"model": state_dict(MODEL), "config": AUDIO}, checkpoint)
+    beside(checkpoint, AUDIO | {"sampling_rate": 48000})
+    with pytest.warns(TrtwaveWarning), pytest.raises(InputError, match=r"24000 but .* 48000.*--sampling-rate"):
+        settled(load_checkpoint(checkpoint), {})

@@ -1,12 +1,17 @@
 """What a model's tensors do not show, and whether each such fact was read, given or assumed."""
 
+import warnings
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from trtwave.audio.conventions import MIN_BANDS
 from trtwave.audio.settings import MelSettings
 from trtwave.bundle.manifest import Fact
+from trtwave.errors import TrtwaveWarning
 
 RATE = "sample_rate"
+CHECKPOINT, SAVED = "the checkpoint", "the saved model"
+"""The origins of facts that come from no other file."""
 
 MEL_FLAGS = {
     "sample_rate": "--sampling-rate",
@@ -26,6 +31,26 @@ TITLES = {
     "fmax": "filters up to",
 }
 UNITS = {"sample_rate": "Hz", "fmin": "Hz", "fmax": "Hz", "hop": "samples", "window": "samples"}
+
+
+class Audio(NamedTuple):
+    """The fields of `Model` that describe its audio. With a doubt about the rate, that is only a placeholder."""
+
+    mel: MelSettings | None
+    sample_rate: int
+    facts: tuple[Fact, ...]
+    doubts: dict[str, str]
+
+
+def saved_audio(mel: MelSettings) -> Audio:
+    """The settings that `Model.save` recorded."""
+    facts = (Fact(name, shown(getattr(mel, name)), "read", SAVED, flag) for name, flag in FLAGS.items())
+    return Audio(mel, mel.sample_rate, tuple(facts), {})
+
+
+def warn(message: str) -> None:
+    """Reports a doubt about a checkpoint that loads all the same."""
+    warnings.warn(message, TrtwaveWarning, stacklevel=3)
 
 
 def has_published_bands(bands: int) -> bool:

@@ -56,6 +56,8 @@ def _add_module(entries: dict[str, Any], path: str, root: Any, parents: tuple[in
         place = _joined(path, name)
         entries[place] = Inert(f"{type(module).__module__}.{type(module).__name__}")
         for key, value in vars(module).items():
+            if key == "config" and not name and hasattr(type(value), "to_dict"):  # The transformers library's.
+                value = value.to_dict()
             # `_cfg` is where NeMo keeps a model's config.
             if (key == "_cfg" or not key.startswith("_")) and isinstance(value, (*_PLAIN, Mapping, Namespace)):
                 settings: dict[str, Any] = {}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import warn
+from trtwave.checkpoints.facts import warn
 from trtwave.errors import InputError
 
 FLAG = "--weights-key"

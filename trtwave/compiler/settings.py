@@ -8,8 +8,7 @@ from msgspec import structs
 
 from trtwave.audio.settings import MelSettings, check_rate, completed
 from trtwave.bundle.manifest import Fact, Manifest
-from trtwave.checkpoints.config import warn
-from trtwave.checkpoints.facts import FLAGS, RATE, shown
+from trtwave.checkpoints.facts import FLAGS, RATE, shown, warn
 from trtwave.errors import InputError
 from trtwave.models.interface import Model, Spec
 
@@ -28,7 +27,7 @@ def settled(
     has_mel = spec.takes_log_mel or model.mel is not None
     names = list(FLAGS) if has_mel else [RATE]
     if unused := [FLAGS[name] for name in given if name in FLAGS and name not in names]:
-        raise InputError(f"This model takes no mel, so it has no use for {unused[0]}. Leave it out.")
+        warn(f"This model takes no mel, so {' and '.join(unused)} will have no effect.")
     values, facts = _of_checkpoint(model), dict(own)
     for name, (value, kept) in _of_earlier_build(previous).items():
         read = own[name] if name in own and own[name].source != "assumed" else None

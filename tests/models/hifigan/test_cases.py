@@ -85,7 +85,9 @@ def test_of_several_configs_those_that_fit_must_agree(copy):
 @pytest.mark.parametrize(("old", "new"), [("8000,", "8000,,"), ("16000", '"16 kHz"'), ("sampling_rate", "rate_hz")])
 def test_a_rate_that_cannot_be_read_is_not_assumed(copy, tmp_path, name, old, new):
     config = (folder := copy("config_other_name")) / "config_v1.json"
-    config.rename(folder / name).write_text((folder / name).read_text().replace(old, new))
+    (folder / name).write_text(config.read_text().replace(old, new))
+    if name == "config.json" and new != "8000,,":  # One that cannot be parsed also discredits a sound one beside it.
+        config.unlink()
     with pytest.warns(TrtwaveWarning, match=name), pytest.raises(InputError, match=f"{name}.*--sampling-rate"):
         trtwave.build(folder / "g_00100000", tmp_path / "bundle", arch="cpu")
 

@@ -134,6 +134,8 @@ def test_speecht5_has_its_own_rate_and_mel(tmp_path, has_config):
     model = settled(load_checkpoint(tmp_path), {})
     assert_computes(lambda mel: module(mel.mT), model)
     assert model.sample_rate == 16000
+    if has_config:
+        assert load_checkpoint(module).weight_hash == model.weight_hash
     audio = np.random.default_rng(0).normal(0, 0.1, 4000).astype(np.float32)
     theirs = transformers.SpeechT5FeatureExtractor()(audio_target=audio, sampling_rate=16000)["input_values"][0]
     np.testing.assert_allclose(mel_with(audio, model.mel).T, theirs, atol=1e-3)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from trtwave.audio.settings import FrontEnd
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import CHECKPOINT, Config, warn
+from trtwave.checkpoints.config import Config
 from trtwave.checkpoints.containers import Contents
-from trtwave.checkpoints.facts import has_published_bands
+from trtwave.checkpoints.facts import CHECKPOINT, has_published_bands, warn
 from trtwave.checkpoints.foreign import NO_LOADER
 from trtwave.checkpoints.mel_config import read_audio
 from trtwave.checkpoints.statistics import checked, read_statistics, statistics_beside

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import CHECKPOINT, Config
+from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.facts import CHECKPOINT
 from trtwave.checkpoints.foreign import NO_LOADER
 from trtwave.checkpoints.lookup import Setting
 from trtwave.checkpoints.toolkits import Toolkit

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from trtwave.audio.settings import FrontEnd, MelSettings, completed
 from trtwave.checkpoints.containers import Contents
-from trtwave.checkpoints.facts import RATE
-from trtwave.checkpoints.mel_config import saved_audio
+from trtwave.checkpoints.facts import RATE, saved_audio
 from trtwave.checkpoints.weights import Weights
 from trtwave.models.hifigan.sizes import Sizes
 from trtwave.models.hifigan.spec import HifiGanSpec

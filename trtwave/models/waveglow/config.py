@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import CHECKPOINT, Config, warn
-from trtwave.checkpoints.facts import has_published_bands
+from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.facts import CHECKPOINT, has_published_bands, warn
 from trtwave.checkpoints.lookup import Setting
 from trtwave.checkpoints.mel_config import reading
 from trtwave.errors import InputError
@@ -124,7 +124,7 @@ def settle_dilations(
     return () if dilations == stock else dilations, fact
 
 
-def settle_coupling(given: bool, recorded: Setting | None) -> tuple[bool, Fact]:
+def settle_coupling(given: bool | None, recorded: Setting | None) -> tuple[bool, Fact]:
     """Whether odd flows swap their halves."""
     glow_old = given or bool(recorded and recorded.value)
     value = "glow_old" if glow_old else "stock"
