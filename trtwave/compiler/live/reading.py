@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from trtwave.compiler.live.calls import Call
 from trtwave.compiler.live.judge import check_agreement
 from trtwave.compiler.live.targets import Loaded, Target, target_of
 from trtwave.compiler.live.tracing import OwnCode, own_case
@@ -21,12 +22,13 @@ _EXAMPLE = "Give the arguments of a call as `example`, and its own code is compi
 
 def model_of(module: nn.Module, example: Any, hints: Mapping[str, Any]) -> Model[Spec]:
     """With an example the module is traced. Without one a loader reads its tensors, and its code must agree."""
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("The module is a TorchScript module. Give the unscripted one, or its ONNX export.")
     target = target_of(module, example, hints)
     if isinstance(target, Loaded):
         return target.judged(load_checkpoint(module, **hints)).model
     if example is not None and (call := target.first_call(example)):
-        own, rate = module_copy(target.owner), _sample_rate(target.owner)
-        return Decoder.from_module(own, call.bound.args, call.bound.kwargs, method=target.method, sample_rate=rate)
+        return _traced(target, call, hints)
     if loader_of(module) is None:
         raise InputError(f"No loader knows the tensors of this {type(module).__name__}. {_EXAMPLE}")
     try:
@@ -34,6 +36,20 @@ def model_of(module: nn.Module, example: Any, hints: Mapping[str, Any]) -> Model
         _check(target, cast(Decoder, model))
     except InputError as error:
         raise InputError(f"{str(error).rstrip('.')}. {_EXAMPLE}") from error
+    return model
+
+
+def _traced(target: Target, call: Call, hints: Mapping[str, Any]) -> Decoder:
+    rate = _sample_rate(target.owner)
+    model = Decoder.from_module(
+        target.owner, call.bound.args, call.bound.kwargs, method=target.method, sample_rate=rate
+    )
+    for name, value in hints.items():
+        if value not in (None, False) and (name, value) != ("hop", model.spec.hop):
+            raise InputError(
+                f"{name}={value!r} describes a checkpoint, and this module's own code says what it is, with a hop of "
+                f"{model.spec.hop}. Leave out `{name}`, or `example`."
+            )
     return model
 
 
