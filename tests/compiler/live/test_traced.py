@@ -186,6 +186,25 @@ def test_gradients_are_the_modules_own():
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_trace_or_an_export_records_the_modules_own_code():
+    module, x = compiled(Decoder(), noise(1, 7, 20)), noise(1, 7, 9)
+    outer = nn.Sequential(module)
+    for recorded in (torch.jit.trace(outer, x), torch.export.export(outer, (x,)).module()):
+        assert torch.equal(recorded(-x), Decoder()(-x))
+    assert torch.equal(torch.compile(outer, backend="eager")(x), module(x))
+
+
+def test_a_module_that_keeps_state_between_calls_is_refused():
+    class Streaming(Decoder):
+        def forward(self, x):
+            x, self.last_frame = x + getattr(self, "last_frame", 0), x[..., -1:]
+            return super().forward(x)
+
+    with pytest.raises(InputError), torch.inference_mode():
+        compiled(Streaming())(noise(1, 7, 20))
+
+
 def test_a_generator_inside_another_module_is_compiled_at_once(same, builds):
     outer = nn.ModuleDict({"text": nn.LSTM(2, 2), "vocoder": Generator()})
     assert compiled(outer) is outer

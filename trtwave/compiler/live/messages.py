@@ -38,7 +38,7 @@ def rewording() -> Iterator[None]:
     """Rewords trtwave's errors and warnings."""
     caught: list[warnings.WarningMessage] = []
     try:
-        with warnings.catch_warnings(record=True, action="always", category=TrtwaveWarning) as caught:  # type: ignore[assignment]
+        with warnings.catch_warnings(record=True, action="always", category=TrtwaveWarning) as caught:
             yield
     except TrtwaveError as error:
         reword(error)

@@ -46,10 +46,8 @@ def trace_sourced(owner: nn.Module, call: Call) -> tuple[Decoder, SourcedBinding
     title, own, tail = type(owner).__name__, module_copy(owner), Tail(module_copy(owner))
     if input_names(call) != list(call.arguments) or len(call.tensors) != 4:
         raise InputError(f"This {title} was given {', '.join(call.arguments)}, expected Kokoro's four tensors.")
-    source = nn.ModuleDict({"generator": nn.ModuleDict()})
-    source.generator.update(
-        {name: own.get_submodule(f"generator.{name}") for name in ("f0_upsamp", "m_source", "stft")}
-    )  # type: ignore[union-attr, operator]
+    layers = {name: own.get_submodule(f"generator.{name}") for name in ("f0_upsamp", "m_source", "stft")}
+    source = nn.ModuleDict({"generator": nn.ModuleDict(layers)})
     with own_code(title, "forward"), torch.no_grad():
         asr, f0, energy, style = example = [on_cpu(each[:1]) for each in call.tensors]
         rows = _FRAMES * f0.shape[1] // asr.shape[2]

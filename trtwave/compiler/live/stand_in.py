@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 
 
@@ -30,8 +31,19 @@ class StandIn:
         self._attributes.update(self._before | self._attributes)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_recorded():
+            return self.original(*args, **kwargs)
+        if torch.compiler.is_compiling():  # `torch.compile` ends its graph here, and the engine runs.
+            return torch.compiler.disable(self.serve)(*args, **kwargs)  # type: ignore[no-untyped-call]
         return self.serve(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the module, or a saved one, runs its own code: it needs no trtwave, and shares no engine."""
         return functools.partial, (self.original,)
+
+
+def _is_recorded() -> bool:
+    """Whether a trace, an export or a CUDA graph is being made, which would keep an engine's audio as a constant."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting()
+    return torch.jit.is_tracing() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[attr-defined, no-untyped-call]

@@ -42,7 +42,7 @@ def hooked_layer(module: nn.Module) -> str | None:
     for name, layer in module.named_modules():
         hooks = *layer._forward_hooks.values(), *layer._forward_pre_hooks.values()
         if name and not all(isinstance(hook, _REPARAMETRIZATIONS) for hook in hooks):
-            return name
+            return str(name)
     return None
 
 
