@@ -142,7 +142,7 @@ def test_an_example_is_tensors_or_a_file_for_either_source(exported, singer, is_
 def test_a_model_that_cannot_be_streamed_is_verified_whole_within_its_profile(machine, tmp_path):
     module = made("Styled")
     out = trtwave.build(module, tmp_path / "out", module.example(30), 8000, profile=[(1, 1), (1, 40), (2, 70)])
-    assert Bundle.open(out).golden[0].shape == (1, 70)
+    assert [case.shape for case in Bundle.open(out).golden] == [(1, 70), (3, 13), (1, 8)]
     assert main(["verify", str(out), "--full"]) == 0
 
 

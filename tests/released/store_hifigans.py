@@ -1,5 +1,6 @@
 """Run by release bcb2cba: stores HiFi-GAN bundles in the current folder, and the audio that they must give."""
 
+import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -18,4 +19,9 @@ for name, features, arch in [("mel", "log-mel", sys.argv[1]), ("latents", "laten
     backend = None if arch == "cpu" else "cuda"
     trtwave.build(f"{name}.safetensors", name, arch, backend, profile=PROFILE, mel={"sample_rate": 16000})
     np.savez(f"{name}.npz", mel=mel, audio=model.reference().infer(mel))
+np.savez("bare.npz", **random_generator().weights)
+config = {"upsample_rates": [4, 3, 2], "resblock_dilation_sizes": [[1, 2], [2, 3]], "sampling_rate": 16000}
+Path("training.json").write_text(json.dumps(config))
+trtwave.build("bare.npz", "configured", "cpu", profile=PROFILE, config="training.json")
+Path("training.json").unlink()
 sys.exit(main(["pack", "mel", "-o", "packed", "--backend", "cuda"]))

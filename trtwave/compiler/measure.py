@@ -14,7 +14,7 @@ from trtwave.core.arrays import HOST
 from trtwave.errors import InputError
 from trtwave.models.interface import Model, Spec
 from trtwave.models.reference import Reference
-from trtwave.models.workload import stretch
+from trtwave.models.workload import shortest_checked, stretch
 
 Signal = NDArray[np.float32]
 
@@ -34,14 +34,15 @@ _BIAS_FRAMES = 88
 def golden_cases(model: Model[Spec], max_frames: int | None = None) -> list[Case]:
     """The short cases that a bundle carries, so that any machine can verify an engine without PyTorch."""
     reference, rng, spec = model.reference(), np.random.default_rng(0), model.spec
-    shapes = {"speech": _SPEECH, "batch": _BATCH, "one frame" if spec.min_frames == 1 else "shortest": Shape(1, 1)}
+    least = shortest_checked(spec)
+    shapes = {"speech": _SPEECH, "batch": _BATCH, "one frame" if least == 1 else "shortest": Shape(1, 1)}
     example = model.example()
-    length = max(example[spec.lead.name].shape[1], _SPEECH.frames, _BATCH.batch * spec.min_frames)
+    length = max(example[spec.lead.name].shape[1], _SPEECH.frames, _BATCH.batch * least)
     example = stretch(spec, example, length)
     example = {each.name: _varying(each, example[each.name], rng) for each in spec.given}
     cases = []
     for name, shape in shapes.items():
-        batch, frames = shape.batch, max(min(shape.frames, max_frames or shape.frames), spec.min_frames)
+        batch, frames = shape.batch, max(min(shape.frames, max_frames or shape.frames), least)
         parts = np.array_split(np.arange(length), batch)
         starts = [int(part[_loud_ended(example[spec.lead.name][:, part], frames)]) for part in parts]
         rows = [_other_speaker(spec, stretch(spec, example, frames, start), row) for row, start in enumerate(starts)]

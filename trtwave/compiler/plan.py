@@ -16,6 +16,7 @@ from trtwave.core.gpu import gpu_with_arch
 from trtwave.core.progress import Progress
 from trtwave.errors import BuildError, InputError, TrtwaveWarning
 from trtwave.models.interface import Model, Spec
+from trtwave.models.workload import shortest_checked
 
 _LONG_HOP = 512
 
@@ -30,9 +31,8 @@ def default_profile(spec: Spec) -> Profile:
 
 def plan(model: Model[Spec], request: Request, profile: Profile, progress: Progress) -> list[Job]:
     """A job for each back end that can build each architecture."""
-    if profile.max.frames < model.spec.min_frames:
-        least = model.spec.min_frames
-        raise InputError(f"The maximum shape is {profile.max}, and the model takes {least} frames or more. Raise it.")
+    if profile.max.frames < (least := shortest_checked(model.spec)):
+        raise InputError(f"The maximum shape is {profile.max}, and the model needs {least} frames or more. Raise it.")
     named = [backend for backend in dict.fromkeys(request.backends) if backend != ONNX_BACKEND]
     if request.backends and not named:
         if request.arch and request.targets():

@@ -162,10 +162,11 @@ def _unless_less_is_known(model: Model[Spec], bundle: Bundle, changed: bool) -> 
     now = {fact.name: fact for fact in model.facts}
     files_read = {_file_of(fact) for fact in model.facts if fact.source == "read"}
     unread = [fact for fact in bundle.manifest.facts if fact.source == "read" and _file_of(fact) not in files_read]
+    unread = [fact for fact in unread if fact.name in now]
     if not unread:
         return model
     own = _own_model(bundle) if model.weight_hash != bundle.manifest.weight_hash else model
-    contradicted = any(_contradicts(now[fact.name], fact) for fact in unread if fact.name in now)
+    contradicted = any(_contradicts(now[fact.name], fact) for fact in unread)
     if not contradicted and (changed or model.weight_hash == (own or bundle.manifest).weight_hash):
         return model
     found = f"{bundle.root} was built with settings from {_file_of(unread[0])}, which this build does not read."
@@ -188,8 +189,13 @@ def _same_tensors(model: Model[Spec], bundle: Bundle) -> bool:
     """Hints such as the hop are part of `weight_hash`, so where that differs the tensors themselves are compared."""
     if model.weight_hash == bundle.manifest.weight_hash:
         return True
-    own = _own_model(bundle)
-    return own is not None and digest("", own.weights) == digest("", model.weights)
+    if (own := _own_model(bundle)) is None:
+        return False
+    if bundle.manifest.format == model.spec.FORMAT:
+        return digest("", own.weights) == digest("", model.weights)
+    # Release 0.1 held less of a Piper voice, under other names, and with zeros for a bias that it lacked.
+    earlier, now = ({digest("", {"": w}) for w in each.weights.values() if w.any()} for each in (own, model))
+    return earlier <= now
 
 
 def _own_model(bundle: Bundle) -> Model[Spec] | None:

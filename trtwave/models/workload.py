@@ -12,7 +12,7 @@ from trtwave.models.interface import Spec
 from trtwave.models.segment import Segment
 from trtwave.models.speech import DEMO_MEL, speech
 
-__all__ = ["DEMO_MEL", "SIGMA", "repeated", "segments_of", "speech", "speech_case", "stretch"]
+__all__ = ["DEMO_MEL", "SIGMA", "repeated", "segments_of", "shortest_checked", "speech", "speech_case", "stretch"]
 
 SIGMA = 0.6
 
@@ -20,6 +20,11 @@ SIGMA = 0.6
 def repeated(signal: Array, rows: int, start: int = 0) -> NDArray[np.float32]:
     """These rows of a signal [channels, length], which starts again whenever it ends."""
     return np.asarray(signal).take(np.arange(start, start + rows), axis=1, mode="wrap")
+
+
+def shortest_checked(spec: Spec) -> int:
+    """The fewest frames at which audio is compared. A norm over fewer rows is ill-conditioned in any arithmetic."""
+    return spec.min_frames if spec.streamable else max(spec.min_frames, 8)
 
 
 def stretch(spec: Spec, speech: Inputs, frames: int, start: int = 0) -> dict[str, NDArray[np.float32]]:

@@ -18,6 +18,7 @@ from trtwave.core.arrays import Array
 from trtwave.core.gpu import Gpu
 from trtwave.models.interface import Input, Spec
 from trtwave.models.registry import load_checkpoint, spec_of
+from trtwave.models.workload import shortest_checked
 
 PERIOD = 61
 DISTINCT_UTTERANCES = 3
@@ -28,7 +29,7 @@ Vocode = Callable[..., NDArray[np.float32]]
 
 def shape_case(bundle: Bundle, name: str, shape: Shape, vocode: Vocode) -> Case:
     spec, speech = spec_of(bundle), bundle.speech
-    frames, period = max(shape.frames, spec.min_frames), spec.aligned(PERIOD + spec.period - 1)
+    frames, period = max(shape.frames, shortest_checked(spec)), spec.aligned(PERIOD + spec.period - 1)
     cut, source = _shortened(spec, frames, period)
     speakers = max(bundle.golden, key=lambda case: case.shape.batch).utterances()
     utterances = []
