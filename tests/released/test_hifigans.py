@@ -11,7 +11,6 @@ from trtwave.backends.cuda.run import open_library
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli.main import main
 from trtwave.core.hashes import describe_folder
-from trtwave.errors import InputError
 
 
 def assert_speaks(root, case, **how):
@@ -38,14 +37,11 @@ def test_a_rebuild_keeps_the_voice_and_its_rate(stored_hifigans, tmp_path, sourc
     assert_speaks(copy, stored_hifigans / "latents.npz", device="cpu")
 
 
-def test_a_rebuild_without_the_config_asks_for_it(stored_hifigans, tmp_path):
-    """Without its strides this generator cannot be read, so nothing shows that the tensors are the same."""
+def test_a_rebuild_needs_no_config_that_the_release_was_given(stored_hifigans, tmp_path):
     copy = shutil.copytree(stored_hifigans / "configured", tmp_path / "bundle")
-    before = describe_folder(copy)
-    with pytest.raises(InputError, match="--config"):
+    for _ in range(2):
         trtwave.build(stored_hifigans / "bare.npz", copy, arch="cpu")
-    assert describe_folder(copy) == before
-    assert_speaks(trtwave.build(copy, copy, arch="cpu"), stored_hifigans / "mel.npz", device="cpu")
+        assert_speaks(copy, stored_hifigans / "mel.npz", device="cpu")
 
 
 def test_a_rebuild_loses_no_engine(stored_hifigans, tmp_path):

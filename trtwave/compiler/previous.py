@@ -6,10 +6,13 @@ holds a copy of a file that was given.
 """
 
 import io
+import json
 import os
 import shlex
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,8 +29,9 @@ from trtwave.compiler.request import Request
 from trtwave.core.hashes import fingerprint
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
+from trtwave.models.hifigan.spec import HifiGanSpec
 from trtwave.models.interface import Model, Spec
-from trtwave.models.registry import load_checkpoint
+from trtwave.models.registry import load_checkpoint, spec_of
 
 Hints = Mapping[str, Any]
 """Fields of `interface.Hints`, without those that were left out."""
@@ -69,6 +73,8 @@ def read_for(out: Path | None, read: Callable[[Hints], Model[Spec]], hints: Hint
             return _with_given_files(model, given)
         if not bundle.manifest.packed:
             break
+    if refusal and not given and (own := _stored_hifigan(bundle, read)):
+        return own
     model = read(given)
     if refusal and model.weight_hash != bundle.manifest.weight_hash and _same_tensors(model, bundle):
         flags = " and ".join(f"--{name.replace('_', '-')}" for name in earlier if name not in given)
@@ -119,6 +125,23 @@ def _hints_of(bundle: Bundle, sources: tuple[str, ...]) -> dict[str, Any]:
         if not bundle.store.damage({name: manifest.files[name]}):
             hints[hint] = bundle.store.path(name)
     return hints
+
+
+def _stored_hifigan(bundle: Bundle, read: Callable[[Hints], Model[Spec]]) -> Model[Spec] | None:
+    """The model of a HiFi-GAN bundle of release 0.1, if the checkpoint is the same one without its config."""
+    if not isinstance(spec := spec_of(bundle), HifiGanSpec):
+        return None
+    sizes = {
+        "upsample_rates": [stage.stride for stage in spec.stages],
+        "resblock_dilation_sizes": [block.dilations for block in spec.blocks],
+        "normalize_before": any((fact.name, fact.value) == ("normalisation", "on") for fact in bundle.manifest.facts),
+    }
+    with tempfile.TemporaryDirectory() as folder, suppress(InputError), warnings.catch_warnings(action="ignore"):
+        (config := Path(folder, "config.json")).write_text(json.dumps(sizes))
+        hints = _hints_of(bundle, ("given",)) | {"config": config}
+        if _same_tensors(read(hints), bundle) and (own := _own_model(bundle)):
+            return _with_given_files(own, hints)
+    return None
 
 
 def _given(names: Iterable[str]) -> dict[str, str]:
