@@ -218,7 +218,7 @@ def test_build_takes_an_unknown_module_with_an_example(tmp_path):
     module, x = Decoder(), noise(1, 7, 20)
     with pytest.raises(InputError, match="`example`"):
         trtwave.build(module, tmp_path, sample_rate=8000)
-    with pytest.raises(InputError, match="hop=256 .* a hop of 6"):
+    with pytest.raises(InputError, match=r"hop=256 .* a hop of 6"):
         trtwave.build(module, tmp_path, x, 8000, hop=256)
     with pytest.raises(InputError, match="TorchScript"), warnings.catch_warnings(action="ignore"):
         trtwave.build(torch.jit.trace(module, x), tmp_path, x, 8000)
