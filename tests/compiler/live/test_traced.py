@@ -163,8 +163,9 @@ def test_a_changed_setting_is_compiled_and_dropout_runs_the_modules_own_code(sam
         (lambda x: x.cumsum(2), "CumSum"),
         (lambda x: (x, x), "expected one tensor"),
         (lambda x: x / 2 if x.abs().max() > 2 else x, "value"),
+        (lambda x: x / 2 if x.shape[2] > 20_000 else x, "other operations for 30,000 frames"),
     ],
-    ids=["running sum", "two tensors", "branch"],
+    ids=["running sum", "two tensors", "branch on values", "branch on the length"],
 )
 def test_a_refusal_leaves_the_module_as_it_was(finish, message):
     module, x = Decoder(finish=finish), noise(1, 7, 20)

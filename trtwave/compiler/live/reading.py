@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from trtwave.compiler.live.branches import check_one_path
 from trtwave.compiler.live.calls import Call
 from trtwave.compiler.live.judge import check_agreement
 from trtwave.compiler.live.targets import Loaded, Target, target_of
@@ -44,6 +45,7 @@ def _traced(target: Target, call: Call, hints: Mapping[str, Any]) -> Decoder:
     model = Decoder.from_module(
         target.owner, call.bound.args, call.bound.kwargs, method=target.method, sample_rate=rate
     )
+    check_one_path(model)
     for name, value in hints.items():
         if value not in (None, False) and (name, value) != ("hop", model.spec.hop):
             raise InputError(

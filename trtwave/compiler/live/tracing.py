@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from trtwave.bundle.cases import Case
 from trtwave.bundle.shapes import Shape
+from trtwave.compiler.live.branches import check_one_path
 from trtwave.compiler.live.calls import Call, tensors_of
 from trtwave.compiler.live.judge import check_agreement, own_code
 from trtwave.compiler.live.traced import Form, Method, TracedBinding, audio_in, draw
@@ -33,6 +34,7 @@ def trace(owner: nn.Module, method: str, call: Call) -> tuple[Decoder, TracedBin
     own, title = Method(module_copy(owner), method, call), type(owner).__name__
     example = {name: on_cpu(each) for name, each in zip(own.names, call.tensors, strict=True)}
     model = _imported(own, example, title)
+    check_one_path(model)
     ports = {own.names.index(each.name): each for each in model.imported.given}
 
     def result(inputs: Mapping[str, Tensor]) -> Any:
