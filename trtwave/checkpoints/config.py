@@ -70,6 +70,10 @@ class Config:
         stated = [(source, found) for source, found in pairs if found]
         return [each for each in stated if each[0] is stated[0][0]] if self._is_given else stated
 
+    def check_hop(self, hop: int) -> None:
+        if (setting := self.main.get("hop")) and self.main.value("hop") not in (None, hop):
+            raise InputError(f"{setting.origin} is {setting.shown}, and its strides make a hop of {hop}; correct it")
+
     def front_end(self, mel: MelSettings) -> FrontEnd:
         def of(source: Source) -> FrontEnd:
             try:

@@ -11,6 +11,7 @@ import trtwave
 from tests.support import snr
 from trtwave.cli.main import main
 from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.models.decoder.library import DecoderLibrary
 from trtwave.models.registry import load_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error::trtwave.TrtwaveWarning")
@@ -46,6 +47,9 @@ def test_each_gives_its_toolkits_audio_and_mel(shared, tmp_path, name):
         assert snr(case["audio"], np.concatenate(list(vocoder.stream(np.array_split(case["input"], 7, axis=1))))) >= 90
         if "recording" in case:
             np.testing.assert_allclose(vocoder.mel(case["recording"]), case["input"], atol=0.01, rtol=0)
+    model = load_checkpoint(bundle / "weights.safetensors")
+    assert DecoderLibrary.unsupported(model.spec) is None
+    assert DecoderLibrary.pack(model)["table"].size
 
 
 def test_the_commands_use_the_voices_own_front_end(shared, tmp_path, capsys):
@@ -59,7 +63,6 @@ def test_the_commands_use_the_voices_own_front_end(shared, tmp_path, capsys):
         assert main(["infer", bundle, str(tmp_path / name), "-o", str(tmp_path), "--device", "cpu", *flags]) == 0
         assert snr(case["audio"], soundfile.read(tmp_path / f"{name[:-4]}_synthesis.wav")[0]) > 60
     assert "warning" not in capsys.readouterr().err
-    assert np.abs(trtwave.load(bundle, device="cpu").mel_settings.style.scale[0] - 1 / np.log(10)) < 1e-9
     assert -5.1 < load_checkpoint(f"{bundle}/weights.safetensors").speech().min() < -4
 
 

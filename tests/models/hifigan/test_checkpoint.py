@@ -166,7 +166,7 @@ def test_a_config_that_is_missing_or_does_not_fit_is_named(saved, config, messag
         ({"noise_convs.0.weight": torch.ones(16, 1, 4)}, "noise_convs.0.weight.*ONNX export, or its live decoder"),
         ({"ups.0.weight": None, "ups.0.layer.weight": torch.ones(16, 8, 7)}, "ups.0.layer.weight.*ONNX export"),
         ({"ups.1.bias": torch.full((4,), torch.nan)}, "ups.1.bias holds NaN"),
-        ({"ups.1.bias": None}, "lacks tensor ups.1.bias"),
+        ({"ups.1.bias": None}, "lacks the tensor.*ups.1.bias"),
     ],
 )
 def test_what_is_not_a_whole_hifigan_is_named(saved, change, message):

@@ -1,6 +1,7 @@
 """From any toolkit's checkpoint of a HiFi-GAN to a decoder, or to one line that says why not."""
 
 from dataclasses import replace
+from typing import Any
 
 from trtwave.audio.settings import FrontEnd
 from trtwave.bundle.manifest import Fact
@@ -10,11 +11,13 @@ from trtwave.checkpoints.facts import CHECKPOINT, has_published_bands, warn
 from trtwave.checkpoints.foreign import NO_LOADER
 from trtwave.checkpoints.mel_config import read_audio
 from trtwave.checkpoints.statistics import checked, read_statistics, statistics_beside
-from trtwave.checkpoints.toolkits import Toolkit
+from trtwave.checkpoints.toolkits import TRANSFORMERS, Toolkit
 from trtwave.checkpoints.weight_sets import choose, tensors_under
 from trtwave.checkpoints.weights import Weights, check_finite, fused
 from trtwave.errors import InputError
+from trtwave.models.decoder.plain import check_hints
 from trtwave.models.hifigan import geometry, stored
+from trtwave.models.hifigan.generator import TITLE, as_decoder, loaded
 from trtwave.models.hifigan.layouts import find_prefixes, read_kernels, renamed, toolkit_of
 from trtwave.models.hifigan.sizes import KNOWN, Sizes
 from trtwave.models.interface import Hints, Model, Spec
@@ -24,15 +27,7 @@ _BESIDE_LATENTS = "enc_p.", "posterior_encoder.", "text_encoder.", "flow.", "ali
 _SPEAKER = "cond.", "cond_layer.", "global_conv."
 
 
-def recognises(contents: Contents) -> bool:
-    return bool(find_prefixes(contents.entries))
-
-
 def read(contents: Contents, hints: Hints) -> Model[Spec]:
-    from trtwave.models.hifigan.generator import as_decoder, loaded  # A deployment has no torch.
-
-    if hints.glow_old or hints.dilations is not None:
-        raise InputError("this is a HiFi-GAN, and --glow-old and --dilations are WaveGlow's; leave them out")
     entries, prefixes = contents.entries, find_prefixes(contents.entries)
     prefix, choice = choose(prefixes, hints.weights_key, entries)
     tensors = tensors_under(entries, prefix, prefixes)
@@ -46,7 +41,7 @@ def read(contents: Contents, hints: Hints) -> Model[Spec]:
 
     kernels = read_kernels(weights)
     shown = {"upsampler_kernels": kernels.stages, "block_kernels": kernels.blocks, "channels": kernels.channels}
-    # A VITS's config gives the bands of the mel in its loss, which are not its decoder's. Nor has that a last bias.
+    # A VITS's decoder has no last bias, and the bands in its config are those of the mel in its loss.
     is_inside_voice = _is_inside_voice(contents, prefix)
     may_take_latents = is_inside_voice or ("conv_pre.bias" in weights and "conv_post.bias" not in weights)
     config = Config(contents, shown | {"bands": None if may_take_latents else kernels.bands}, toolkit)
@@ -56,7 +51,8 @@ def read(contents: Contents, hints: Hints) -> Model[Spec]:
     own = {name.removeprefix(prefix): each for name, each in entries.items() if name.startswith(prefix)}
     modules = renamed(own, toolkit)
     sizes, facts = geometry.settle(kernels, modules, config, toolkit, "mean" in weights)
-    _check_hop(sizes, hints, config)
+    check_hints(hints, TITLE, sizes.hop)
+    config.check_hop(sizes.hop)
     generator = loaded(sizes, weights)
     if toolkit.padding == "zeros":  # The others pad in a wrapper.
         geometry.check_modules(modules, dict(generator.named_modules()))
@@ -68,7 +64,7 @@ def read(contents: Contents, hints: Hints) -> Model[Spec]:
     place = f" under {prefix[:-1]!r}" if prefix else ""
     layout = ", ".join([contents.container, f"{config.main.toolkit.name} generator{place}", *traits])
     fields = audio._asdict() | {"layout": layout, "facts": (*audio.facts, *facts, *normalisation, *choice)}
-    return as_decoder(generator, None if takes_mel else stored.prior(sizes.bands), **fields)
+    return as_decoder(generator, takes_mel=takes_mel, **fields)
 
 
 def _is_inside_voice(contents: Contents, prefix: str) -> bool:
@@ -81,10 +77,8 @@ def _settle_normalisation(weights: Weights, contents: Contents, config: Config, 
     """Leaves `mean` and `scale` among the weights if the input is normalised by them. It also says what is missing."""
     entries, toolkit = contents.entries, config.main.toolkit
     if "mean" in weights or "scale" in weights:
-        statistics, fact = (
-            (weights.pop("mean", None), weights.pop("scale", None)),
-            Fact("normalisation", "on", "assumed"),
-        )
+        statistics: Any = weights.pop("mean", None), weights.pop("scale", None)
+        fact = Fact("normalisation", "on", "assumed", flag="--config")
         if setting := config.find("normalize_before"):  # transformers keeps both tensors, used or not.
             if not setting.converted(bool, "true or false"):
                 return [setting.fact("normalisation", "off", "--config")], ""
@@ -105,17 +99,10 @@ def _settle_normalisation(weights: Weights, contents: Contents, config: Config, 
     return [fact], ""
 
 
-def _check_hop(sizes: Sizes, hints: Hints, config: Config) -> None:
-    if hints.hop not in (None, sizes.hop):
-        raise InputError(f"its strides make a hop of {sizes.hop} samples, not {hints.hop}; leave --hop out")
-    if (setting := config.main.get("hop")) and config.main.value("hop") not in (None, sizes.hop):
-        raise InputError(f"{setting.origin} is {setting.shown}, and its strides make a hop of {sizes.hop}; correct it")
-
-
 def _published_rate(sizes: Sizes, toolkit: Toolkit) -> int | None:
-    """That of the published model which has this upsampler. Only SpeechT5's normalises its input at 16 kHz."""
+    """That of the published model which has this upsampler. SpeechT5's counts only under its own names."""
     if toolkit.published_at_one_rate and has_published_bands(sizes.bands) and sizes.upsampling != "nearest":
         for known, rate in KNOWN.values():
-            if known.stages == sizes.stages and (toolkit.name == "transformers" or not known.normalises):
+            if known.stages == sizes.stages and (toolkit is TRANSFORMERS or not known.normalises):
                 return rate
     return None

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trtwave.checkpoints.foreign import NO_LOADER
 from trtwave.checkpoints.weights import Weights
-from trtwave.errors import InputError
 from trtwave.models.decoder.model import Decoder
+from trtwave.models.decoder.plain import with_weights
 from trtwave.models.hifigan.sizes import Sizes
 from trtwave.models.hifigan.spec import Block, Stage
 from trtwave.models.workload import speech
+
+TITLE = "HiFi-GAN"
 
 
 class Generator(nn.Module):
@@ -90,21 +91,10 @@ def _upsampler(sizes: Sizes, width: int, stage: Stage) -> nn.Module:
 def loaded(sizes: Sizes, weights: Weights) -> Generator:
     """A generator that holds these tensors. A convolution may lack its bias, if the last or all of them do."""
     with torch.device("meta"):
-        generator = Generator(sizes)
-    shapes = {name: tuple(tensor.shape) for name, tensor in generator.state_dict().items()}
-    if extra := sorted(weights.keys() - shapes.keys()):
-        raise InputError(f"it has the tensor {extra[0]}, which HiFi-GAN does not have; {NO_LOADER}")
+        tensors = Generator(sizes).state_dict()
     unbiased = "conv_post.bias" if "conv_pre.bias" in weights else ".bias"
-    weights = {name: np.zeros(shape, np.float32) for name, shape in shapes.items() if name.endswith(unbiased)} | weights
-    for name, shape in shapes.items():
-        if name not in weights:
-            raise InputError(f"the HiFi-GAN lacks tensor {name}; save the whole generator again")
-        if weights[name].shape != shape:
-            raise InputError(
-                f"tensor {name} has shape {list(weights[name].shape)}, expected {list(shape)}; {NO_LOADER}"
-            )
-    generator.load_state_dict({name: torch.from_numpy(weight) for name, weight in weights.items()}, assign=True)
-    return generator.eval()
+    zeros = {name: np.zeros(each.shape, np.float32) for name, each in tensors.items() if name.endswith(unbiased)}
+    return with_weights(lambda: Generator(sizes), zeros | weights, {name: name for name in zeros | weights}, TITLE)
 
 
 def random_generator(sizes: Sizes, seed: int = 0) -> Generator:
@@ -122,8 +112,11 @@ def random_generator(sizes: Sizes, seed: int = 0) -> Generator:
     return generator
 
 
-def as_decoder(generator: Generator, latents: NDArray[np.float32] | None = None, **fields: Any) -> Decoder:
-    """`latents` is a typical input [bands, T], if it takes no mel. The keywords are fields of `Model`."""
-    example = speech(generator.sizes.bands) if latents is None else latents
-    features = "log-mel" if latents is None else "latents"
-    return Decoder.from_module(generator, torch.tensor(example[None]), title="HiFi-GAN", features=features, **fields)
+def as_decoder(
+    generator: Generator, *, takes_mel: bool = True, example: NDArray[np.float32] | None = None, **fields: Any
+) -> Decoder:
+    """`example` is a typical input [bands, T]. The other keywords are fields of `Model`."""
+    bands, features = generator.sizes.bands, "log-mel" if takes_mel else "latents"
+    if example is None:  # A VITS's prior is a standard normal.
+        example = speech(bands) if takes_mel else np.random.default_rng(0).standard_normal((bands, 256), np.float32)
+    return Decoder.from_module(generator, torch.tensor(example[None]), title=TITLE, features=features, **fields)
