@@ -22,14 +22,14 @@ from trtwave.models.dac.loader import DAC
 from trtwave.models.decoder.library import DecoderLibrary
 from trtwave.models.decoder.loader import DECODER
 from trtwave.models.decoder.spec import DecoderSpec
-from trtwave.models.hifigan.architecture import HIFIGAN
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary
+from trtwave.models.hifigan.loader import HIFIGAN
 from trtwave.models.hifigan.spec import HifiGanSpec
 from trtwave.models.interface import Hints, Loader, Model, Spec
 from trtwave.models.native.kernels import Library
 from trtwave.models.snac.loader import SNAC
-from trtwave.models.waveglow.architecture import WAVEGLOW
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
+from trtwave.models.waveglow.loader import WAVEGLOW
 from trtwave.models.waveglow.spec import WaveGlowSpec
 from trtwave.torchfile.source import about
 
