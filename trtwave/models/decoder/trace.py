@@ -3,10 +3,11 @@
 import copy
 import inspect
 import io
+import logging
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from itertools import islice
 from typing import Any
 
@@ -142,7 +143,7 @@ def _trace(call: Call) -> Source:
         try:
             return _by_torchscript(call, example, dynamic)
         except RuntimeError as error:
-            with suppress(torch.onnx.OnnxExporterError):
+            with suppress(torch.onnx.OnnxExporterError), _silenced():
                 return _by_export(call, example, dynamic)
             reason = str(error).partition("[Caused by")[0].strip()[:300]
             raise InputError(f"torch cannot export it to ONNX: {reason}") from error
@@ -182,6 +183,19 @@ def _by_export(call: Call, example: dict[str, Tensor], dynamic: dict[str, list[i
         scopes = node.metadata_props.get("pkg.torch.onnx.name_scopes", "")
         node.metadata_props["pkg.torch.onnx.name_scopes"] = re.sub(r"'module\b\.?", "'", scopes)
     return Source.of(program.model_proto)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """`torch.export` logs and prints its whole graph when it fails."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 def _short_example(call: Call) -> dict[str, Tensor]:
