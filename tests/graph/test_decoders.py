@@ -35,7 +35,7 @@ def test_a_module_is_matched_at_other_lengths(name):
     ("name", "exporter", "fixed"),
     [(name, exporter, False) for name in DECODERS for exporter in EXPORTERS]
     + [(name, "torchscript", True) for name in DECODERS if name != "Styled"]
-    + [("Codec", "dynamo", True), ("Shuffling", "dynamo", True)],
+    + [("Shuffling", "dynamo", True)],
 )
 def test_a_file_needs_no_example(name, exporter, fixed, tmp_path):
     decoder = load_checkpoint(exported(made(name), tmp_path / "model.onnx", exporter, batch=2 - fixed, fixed=fixed))

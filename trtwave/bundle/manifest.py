@@ -19,6 +19,8 @@ ONNX = "model.onnx"
 WEIGHTS = "weights.safetensors"
 BIAS = "denoiser.npy"
 GOLDEN = "golden.npz"
+ENCODER = "encoder.onnx"
+"""The head of a whole voice, which gives the decoder's inputs."""
 GIVEN = "given-"
 """Starts the name of a file that the user gave to a build, such as `given-config.json`. Later builds read it again."""
 

@@ -42,9 +42,11 @@ def run(args: argparse.Namespace) -> None:
     else:
         export_onnx(model, output, args.precision, progress)
     spec, size = model.spec, output.stat().st_size / 1e6
-    inputs = " and ".join(f"{each.name} [B, {each.channels}, {_length(each.rate)}]" for each in spec.inputs)
+    inputs = (" and " if len(spec.inputs) < 3 else ", ").join(
+        f"{each.name} [B, {each.channels}, {_length(each.rate)}]" for each in spec.inputs
+    )
     console.say(f"Wrote {output} ({args.precision}, {size:,.1f} MB): {inputs} to audio [B, {_length(spec.hop)}]")
 
 
 def _length(steps: int | Fraction) -> str:
-    return "T" if steps == 1 else f"{steps} T"
+    return "1" if not steps else "T" if steps == 1 else f"{steps} T"

@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.inputs import Input
+from trtwave.bundle.manifest import ENCODER
 from trtwave.core.arrays import arrays_of, as_array
 from trtwave.core.packages import import_onnxruntime, onnxruntime_threads
 from trtwave.core.shutdown import NATIVE_CODE
 from trtwave.errors import InputError
-
-ENCODER = "encoder.onnx"
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 """The types that ONNX names otherwise than NumPy does."""

@@ -53,7 +53,9 @@ def imported(source: Source, example: Mapping[str, Shape] | None = None, traced:
             if traced or not any(each.dynamic - {0} for each in vectors):
                 failures.append(failure)
     if failures:  # The right reading is the one that gets furthest.
-        raise max(failures, key=lambda each: each.index if isinstance(each, Refused) else len(source.proto.graph.node))
+        raise max(
+            failures, key=lambda each: each.position if isinstance(each, Refused) else len(source.proto.graph.node)
+        )
     shapes = ", ".join(
         f"{each.name} {['?' if n is None else n for n in each.sizes]}".replace("'", "") for each in declared
     )

@@ -38,7 +38,12 @@ class Source:
             raise InputError(_DAMAGED) from None
         except (onnx.checker.ValidationError, ValueError) as error:
             raise InputError(f"its weights are in another file, which must lie beside it, whole ({error})") from None
-        return cls.of(proto)
+        try:
+            return cls.of(proto)
+        except InputError:
+            raise
+        except (ValueError, TypeError, KeyError) as error:  # A tensor of the wrong size, or a name that is no text.
+            raise InputError(_DAMAGED) from error
 
     @classmethod
     def of(cls, proto: onnx.ModelProto, weights: Mapping[str, NDArray[np.float32]] | None = None) -> Self:
@@ -58,8 +63,8 @@ class Source:
         for node in nodes_of(graph):
             _spell_out_padding(node)
         for tensor in graph.initializer:
-            if tensor.data_type == TensorProto.FLOAT and np.prod(tensor.dims) > _SMALL:
-                weights[tensor.name] = numpy_helper.to_array(tensor)
+            if (array := numpy_helper.to_array(tensor)).dtype == np.float32 and array.size > _SMALL:
+                weights[tensor.name] = array
         keep(graph.initializer, lambda each: each.name not in weights)
         for name in [name for name, weight in weights.items() if weight.size <= _SMALL or weight.dtype != np.float32]:
             graph.initializer.append(numpy_helper.from_array(weights.pop(name), name))
@@ -91,6 +96,12 @@ class Source:
         # ONNX Runtime fuses by the recorded shapes. Kokoro's phase amplifies any change in rounding.
         keep(graph.value_info, lambda each: each.name in needed)
         return Source(proto, {name: weight for name, weight in self.weights.items() if name in needed})
+
+    def audio_part(self) -> "Source":
+        """With one output: that whose name says that it is audio, or else the first."""
+        names = [each.name for each in self.proto.graph.output]
+        named = [name for name in names if name.lower().startswith(("audio", "wav")) and "len" not in name]
+        return self.part((named or names)[:1])
 
     def whole(self) -> bytes:
         """As one ONNX file."""
@@ -166,6 +177,8 @@ def _branches(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 def _sort(graph: onnx.GraphProto) -> None:
     """Puts each node after those that it reads. Converters to fp16 add their casts at the end."""
+    if not all(isinstance(name, str) for node in graph.node for name in (node.name, *node.input, *node.output)):
+        raise InputError(_DAMAGED)
     makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     edges = [(makers[name], index) for index, node in enumerate(graph.node) for name in reads(node) if name in makers]
     if any(maker > reader for maker, reader in edges):

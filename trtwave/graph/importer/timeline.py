@@ -79,16 +79,14 @@ def joined(builder: Builder, parts: Sequence[View | Known], time: int) -> View:
     for index, part in enumerate(parts):
         if part is view or (isinstance(part, Known) and not part.at(0).any()):
             continue
-        values = steady(part, time, view.rank) if isinstance(part, Known) else None
-        if len(parts) > 2 or (values is None and (isinstance(part, Known) or sizes[index] > 1)):
-            raise Unsupported("it adds rows that differ from one another, such as a cache of earlier ones")
-        inside = builder.view(builder.emit(ops.Pad, builder.ones(view.length), padding=(before, after)), (1,), 0)
-        outside = builder.affine(inside, -1, 1).signal
-        if isinstance(part, View):
+        inside = builder.emit(ops.Pad, builder.ones(view.length), padding=(before, after))
+        outside = builder.affine(builder.view(inside, (1,), 0), -1, 1).signal
+        if len(parts) == 2 and isinstance(part, View) and sizes[index] == 1:
             terms.append(builder.emit(ops.Multiply, builder.select(part), outside))
+        elif len(parts) == 2 and isinstance(part, Known) and (values := steady(part, time, view.rank)) is not None:
+            terms.append(builder.affine(replace(view, signal=outside, channels=0 * view.channels), values).signal)
         else:
-            spread = replace(view, signal=outside, channels=np.zeros_like(view.channels))
-            terms.append(builder.affine(spread, values).signal)
+            raise Unsupported("it adds rows that differ from one another, such as a cache of earlier ones")
     return builder.view(reduce(partial(builder.emit, ops.Add), terms), view.channels.shape, time)
 
 

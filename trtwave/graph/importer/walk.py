@@ -43,11 +43,11 @@ def why_not(operator: str) -> str:
 class Refused(InputError):
     """A node that cannot be taken."""
 
-    def __init__(self, node: onnx.NodeProto, index: int, cause: Unsupported) -> None:
+    def __init__(self, node: onnx.NodeProto, position: int, cause: Unsupported) -> None:
         module = module_of(node)
         place = f"node {node.name!r}" if node.name else f"the node that gives {node.output[0]!r}"
         super().__init__(f"{place} ({node.op_type}{module and f', in {module}'}) cannot be compiled: {cause}")
-        self.node, self.index, self.cause = node, index, cause
+        self.node, self.position, self.cause = node, position, cause
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,9 @@ def walk(source: Source, given: Sequence[Binding], fixed_frames: int | None = No
             walker.visit(node)
         except Unsupported as cause:
             raise Refused(node, index, cause) from None
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            # A rule takes its node to be valid. NumPy finds that it is not, in a damaged file or a wrong reading.
+            raise Refused(node, index, Unsupported(f"its inputs and attributes do not fit ({error})")) from error
         for name in node.input:
             if last_reader.get(name) == index and name != output.name:
                 walker.values.pop(name, None)
@@ -128,10 +131,7 @@ class _Walker:
             return idioms.normalised(self.builder, node)
         if node.kind not in RULES or node.proto.domain not in _DOMAINS:
             raise Unsupported(why_not(node.kind))
-        try:
-            return RULES[node.kind](self.builder, node)
-        except (ValueError, IndexError, ZeroDivisionError) as error:  # NumPy's, for shapes that do not fit.
-            raise Unsupported(f"the shapes of its inputs do not fit ({error})") from error
+        return RULES[node.kind](self.builder, node)
 
     def _branch(self, node: Node) -> tuple[Value, ...]:
         if not isinstance(condition := node.inputs[0], Known) or not condition.constant:
@@ -164,8 +164,8 @@ class _Walker:
             names = [name and f"in{index}" for index, name in enumerate(proto.input)]
             alone = helper.make_node(node.kind, names, outputs, domain=proto.domain)
             alone.attribute.extend(proto.attribute)
-            declared = ([onnx.ValueInfoProto(name=name) for name in each] for each in (inputs, outputs))
-            self._evaluators[key] = ReferenceEvaluator(helper.make_graph([alone], "", *declared), {"": node.opset})
+            takes, gives = ([onnx.ValueInfoProto(name=name) for name in each] for each in (inputs, outputs))
+            self._evaluators[key] = ReferenceEvaluator(helper.make_graph([alone], "", takes, gives), {"": node.opset})
         return self._evaluators[key]
 
     def _noise(self, node: Node) -> View:

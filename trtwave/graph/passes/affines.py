@@ -21,7 +21,7 @@ def merge(edit: Edit, op: Op) -> str | None:
 def fold_into_producer(edit: Edit, op: Op) -> str | None:
     if not isinstance(op, ops.Affine):
         return None
-    match source := edit.private(op.inputs[0], Op):
+    match source := edit.source(op.inputs[0], private=True):
         case ops.Conv() | ops.TransposedConv():
             outputs_first = isinstance(source, ops.Conv) or source.depthwise
             weight = source.weight * (op.scale[:, None, None] if outputs_first else op.scale[:, None])
@@ -33,7 +33,9 @@ def fold_into_producer(edit: Edit, op: Op) -> str | None:
 
 def fold_into_reader(edit: Edit, op: Op) -> str | None:
     """Only a scale can go there, since a shift would reach the padding too."""
-    if not isinstance(op, ops.Conv | ops.TransposedConv) or not (affine := edit.private(op.inputs[0], ops.Affine)):
+    if not isinstance(op, ops.Conv | ops.TransposedConv) or not (
+        affine := edit.producer(op.inputs[0], ops.Affine, private=True)
+    ):
         return None
     if affine.shift.any() or not ((abs(affine.scale) >= 1 / _MILD) & (abs(affine.scale) <= _MILD)).all():
         return None

@@ -26,7 +26,7 @@ def steps(op: ops.AntiAliased) -> list[Op]:
 
 def recognise(edit: Edit, op: Op) -> str | None:
     chain = [op]
-    while len(chain) < 5 and (source := edit.producer(chain[0].inputs[0], Op)):
+    while len(chain) < 5 and (source := edit.source(chain[0].inputs[0])):
         chain.insert(0, source)
     match chain:
         case [ops.Pad() as pad, ops.TransposedConv() as up, ops.Activation() as snake, ops.Pad(), ops.Conv() as down]:

@@ -22,7 +22,7 @@ def _zeros(edit: Edit, name: str) -> ops.Pad | None:
 def merge(edit: Edit, op: Op) -> str | None:
     if (isinstance(op, ops.Pad) and not any(op.padding)) or (isinstance(op, ops.Repeat) and op.factor == 1):
         return op.inputs[0]
-    if isinstance(op, ops.Repeat) and (repeat := edit.private(op.inputs[0], ops.Repeat)):
+    if isinstance(op, ops.Repeat) and (repeat := edit.producer(op.inputs[0], ops.Repeat, private=True)):
         return edit.add(op, inputs=repeat.inputs, factor=op.factor * repeat.factor)
     if _zeros(edit, op.name) and isinstance(op, ops.Pad) and (first := _zeros(edit, op.inputs[0])):
         return (
@@ -36,7 +36,7 @@ def fold_into_producer(edit: Edit, op: Op) -> str | None:
     if not isinstance(op, ops.Pad) or max(op.padding) > 0:
         return None
     before, after = op.padding
-    match source := edit.private(op.inputs[0], Op):
+    match source := edit.source(op.inputs[0], private=True):
         case ops.Conv():
             padding = source.padding[0] + before * source.stride, source.padding[1] + after * source.stride
             return edit.add(source, padding=padding)

@@ -20,13 +20,13 @@ class Edit:
         self.added: list[Op] = []
         self._ops = {op.name: op for op in graph.ops}
 
-    def producer(self, name: str, *kinds: type[O]) -> O | None:
-        """The operation that gives a signal, if it is of one of these kinds."""
-        return op if isinstance(op := self._ops.get(name), kinds) else None
+    def source(self, name: str, *, private: bool = False) -> Op | None:
+        """The operation that gives a signal. A private one has a single reader, so a changed copy would replace it."""
+        return None if private and len(set(self.graph.readers[name])) > 1 else self._ops.get(name)
 
-    def private(self, name: str, *kinds: type[O]) -> O | None:
-        """The same, if only one operation reads the signal, so that a changed copy would take its place."""
-        return self.producer(name, *kinds) if len(set(self.graph.readers[name])) == 1 else None
+    def producer(self, name: str, kind: type[O], *, private: bool = False) -> O | None:
+        """The same, if it is of this kind."""
+        return op if isinstance(op := self.source(name, private=private), kind) else None
 
     def add(self, op: Op, **changes: Any) -> str:
         """Adds a copy of an operation under a new name, which it gives. The part before `#` is its module."""

@@ -25,7 +25,7 @@ def merge(edit: Edit, op: Op) -> str | None:
         return None
     if op.channels == tuple(range(edit.signals[op.inputs[0]].channels)):
         return op.inputs[0]
-    match source := edit.producer(op.inputs[0], Op):
+    match source := edit.source(op.inputs[0]):
         case ops.Select():
             return edit.add(op, inputs=source.inputs, channels=tuple(source.channels[each] for each in op.channels))
         case ops.Join():
@@ -44,7 +44,7 @@ def fold_into_producer(edit: Edit, op: Op) -> str | None:
     if not isinstance(op, ops.Select) or len(set(op.channels)) < len(op.channels):
         return None
     kept = list(op.channels)
-    match source := edit.private(op.inputs[0], Op):
+    match source := edit.source(op.inputs[0], private=True):
         case ops.Conv(depthwise=False) | ops.TransposedConv(depthwise=False):
             weight = source.weight.take(kept, 0 if isinstance(source, ops.Conv) else 1)
             return edit.add(source, weight=weight, bias=source.bias[kept])

@@ -29,7 +29,9 @@ def _ripple(edit: Edit, x: str, term: _Scaled) -> tuple[ops.Floats, ops.Floats] 
     """a and b, if a term is `b * sin(a * x) ** 2`, or the same as `b / 2 * (1 - cos(2 * a * x))`."""
     if (phase := _phase(edit, x, term.signal)) is not None:
         is_cosine = (phase.shift == np.float32(math.pi / 2)).all()
-        return (phase.scale / 2, 2 * term.shift) if is_cosine and (term.scale == -term.shift).all() else None
+        return (
+            (phase.scale / np.float32(2), 2 * term.shift) if is_cosine and (term.scale == -term.shift).all() else None
+        )
     if not (square := edit.producer(term.signal, ops.Multiply)):
         return None
     left, right = (_unscaled(edit, name) for name in square.inputs)

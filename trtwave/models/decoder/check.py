@@ -54,6 +54,6 @@ def _difference(
     if len(audio) != len(expected):
         return f"the model gives {len(expected):,} samples and the graph {len(audio):,}"
     # One sample of a one-frame utterance can lie near zero by chance, so the level has a floor.
-    error, level = (audio - expected).square().mean(), expected.square().mean().clamp(min=1e-8)
-    snr = float(10 * torch.log10(level / error))
+    wrong, level = (audio - expected).square().mean(), expected.square().mean().clamp(min=1e-8)
+    snr = float(10 * torch.log10(level / wrong))
     return None if snr >= MIN_SNR else f"their audio agrees to only {snr:.0f} dB"

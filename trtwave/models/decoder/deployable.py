@@ -28,7 +28,7 @@ def exported(graph: Graph, precision: Precision) -> tuple[Graph, set[str]]:
         if op.name not in half or not isinstance(op, ops.Conv | ops.TransposedConv):
             return op
         weight, bias = as_half(op.weight, op.name), as_half(op.bias, op.name)
-        return replace(op, weight=op.weight if op.name in in_halves else weight, bias=bias)
+        return replace(op, weight=op.weight if op.name in in_halves else weight, bias=bias)  # type: ignore[arg-type]
 
     return replace(graph, ops=list(map(rounded, graph.ops))), half
 
@@ -75,8 +75,8 @@ class GraphPeer(Reference):
         self.like = nn.Parameter(torch.zeros((), device=device, dtype=dtype), requires_grad=False)
 
         def placed(op: Op) -> Op:
-            weights = op.weights.items()
-            return replace(op, **{key: torch.tensor(np.asarray(each)).to(self.like) for key, each in weights})
+            tensors: Any = {key: torch.tensor(np.asarray(each)).to(self.like) for key, each in op.weights.items()}
+            return replace(op, **tensors)
 
         self.graph = replace(graph, ops=list(map(placed, graph.ops)))
         self.graph.readers  # noqa: B018 (torch.compile cannot fill a cached property)

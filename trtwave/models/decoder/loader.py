@@ -22,13 +22,11 @@ def _open(path: Path) -> Contents | None:
 
 
 def _read(contents: Contents, hints: Hints) -> Model[Spec]:
-    from trtwave.models.decoder.files import Decoder, read_onnx
+    from trtwave.models.decoder import model, onnx_file
 
-    return (
-        read_onnx(contents.entries[SOURCE], contents, hints)
-        if contents.container == _ONNX
-        else Decoder.restored(contents)
-    )
+    if contents.container == _ONNX:
+        return onnx_file.read_onnx(contents.entries[SOURCE], contents, hints)
+    return model.Decoder.restored(contents)
 
 
 DECODER = Loader(name="decoder in ONNX", recognises=lambda contents: SOURCE in contents.entries, read=_read, open=_open)

@@ -15,13 +15,11 @@ from numpy.typing import NDArray
 from torch import nn
 
 from trtwave.audio.settings import MelSettings
-from trtwave.bundle.inputs import Input
-from trtwave.bundle.shapes import Context
 from trtwave.checkpoints.containers import Contents
 from trtwave.checkpoints.weights import check_finite
 from trtwave.core.precision import Precision
 from trtwave.errors import InputError
-from trtwave.graph import listing, ops, reach
+from trtwave.graph import listing, reach
 from trtwave.graph.graph import Graph
 from trtwave.graph.importer.binding import Binding
 from trtwave.graph.importer.signature import imported
@@ -31,18 +29,16 @@ from trtwave.graph.passes import simplified
 from trtwave.lowering import lower
 from trtwave.models.decoder.check import check
 from trtwave.models.decoder.deployable import DeployableDecoder, GraphPeer
+from trtwave.models.decoder.derive import spec_of
+from trtwave.models.decoder.examples import Utterance, check_example, example_for, typical
 from trtwave.models.decoder.loader import SOURCE
 from trtwave.models.decoder.reference import ModulePeer, ModuleReference, OnnxReference, SourceReference
-from trtwave.models.decoder.spec import DecoderSpec, Features, Port
-from trtwave.models.decoder.trace import Call, on_cpu, traced
+from trtwave.models.decoder.spec import DecoderSpec, Features
+from trtwave.models.decoder.trace import Call, traced
 from trtwave.models.interface import Model
 from trtwave.models.reference import Reference
-from trtwave.models.workload import repeated, speech
-
-Utterance = Mapping[str, NDArray[np.float32]]
 
 _WEIGHT, _EXAMPLE = "weight:", "example:"
-_RANDOM_FRAMES = 128
 
 
 class Metadata(msgspec.Struct, frozen=True):
@@ -76,7 +72,8 @@ class Decoder(Model[DecoderSpec]):
     @classmethod
     def from_onnx(cls, path: str | PathLike[str], example: Mapping[str, Any] | None = None, **fields: Any) -> Self:
         """`example` has an array for each input, as the file takes it. The keywords are as for `from_source`."""
-        return cls.from_source(Source.read(Path(path)), example, **{"layout": "ONNX model"} | fields)
+        fields.setdefault("layout", "ONNX model")
+        return cls.from_source(Source.read(Path(path)), example, **fields)
 
     @classmethod
     def from_module(
@@ -112,7 +109,7 @@ class Decoder(Model[DecoderSpec]):
     ) -> Self:
         """Imports a model, and checks the graph against it. The other keywords are fields of `Model`."""
         check_finite(dict(source.weights))
-        source = source.part([audio_output(source)])
+        source = source.audio_part()
         arrays = None if example is None else example_for(source, example)
         shapes = None if arrays is None else {name: tuple(array.shape) for name, array in arrays.items()}
         found = imported(source, shapes, traced="call" in fields)
@@ -145,9 +142,9 @@ class Decoder(Model[DecoderSpec]):
         cls, source: Source, found: Imported, title: str, features: Features, utterance: Utterance | None, **fields: Any
     ) -> Self:
         graph = simplified(found.graph)
-        spec = _spec(graph, reach.min_frames(found.graph), title, features)
-        utterance = utterance or {each.name: _typical(each) for each in spec.given}
-        _check_example(spec.given, utterance)
+        spec = spec_of(graph, reach.min_frames(found.graph), title, features)
+        utterance = utterance or {each.name: typical(each) for each in spec.given}
+        check_example(spec.given, utterance)
         found = replace(found, graph=graph)
         return cls(
             spec, dict(source.weights), graph=graph, utterance=utterance, source=source, imported=found, **fields
@@ -164,16 +161,12 @@ class Decoder(Model[DecoderSpec]):
             spec.title, spec.features, found.given, found.fixed_frames, self.weight_hash, self.mel, self.sample_rate
         )
 
-    @property
-    def tensors(self) -> dict[str, NDArray[Any]]:
-        return (
-            {SOURCE: np.frombuffer(self.source.proto.SerializeToString(), np.uint8)}
-            | {_WEIGHT + name: np.ascontiguousarray(weight) for name, weight in self.weights.items()}
-            | {_EXAMPLE + name: np.ascontiguousarray(array) for name, array in self.utterance.items()}
-        )
-
     def save(self, path: Path) -> None:
-        Model.save(replace(self, weights=self.tensors, saved_hash=self.weight_hash), path)
+        """The file holds the source, so that a bundle can be rebuilt and verified without the user's code."""
+        tensors: dict[str, NDArray[Any]] = {SOURCE: np.frombuffer(self.source.proto.SerializeToString(), np.uint8)}
+        for prefix, arrays in (_WEIGHT, self.weights), (_EXAMPLE, self.utterance):
+            tensors |= {prefix + name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        Model.save(replace(self, weights=tensors, saved_hash=self.weight_hash), path)
 
     def example(self) -> dict[str, NDArray[np.float32]]:
         return {**self.utterance, self.spec.lead.name: self.speech()}
@@ -186,19 +179,14 @@ class Decoder(Model[DecoderSpec]):
 
     def listing(self) -> list[str]:
         """The graph's operations, and then the steps in which the `cuda` engine runs them."""
-        return [
-            *listing.listing(self.graph),
-            "",
-            "Steps of the cuda engine (group.lane)",
-            *lower.listing(lower.lower(self.graph)),
-        ]
+        steps = lower.listing(lower.lower(self.graph))
+        return [*listing.listing(self.graph), "", "Steps of the cuda engine (group.lane)", *steps]
 
     def reference(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> SourceReference:
         """The module, or else the ONNX model, which runs on the CPU in fp32 wherever its inputs are."""
         if self.call is None:
-            return OnnxReference(self._session, self.imported.given, self.imported.noise, self.spec.hop).placed(
-                device, dtype
-            )
+            reference = OnnxReference(self._session, self.imported.given, self.imported.noise, self.spec.hop)
+            return reference.placed(device, dtype)
         return self._of_module(ModuleReference, self.call, device, dtype)
 
     def peer(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> Reference:
@@ -220,64 +208,3 @@ class Decoder(Model[DecoderSpec]):
     @cached_property
     def _session(self) -> Session:
         return Session(self.imported.runnable)
-
-
-def audio_output(source: Source) -> str:
-    """The output whose name says that it is audio, or else the first."""
-    names = [each.name for each in source.proto.graph.output]
-    return str(
-        next((name for name in names if name.lower().startswith(("audio", "wav")) and "len" not in name), names[0])
-    )
-
-
-def example_for(source: Source, example: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    names = [each.name for each in source.proto.graph.input]
-    if missing := [name for name in names if name not in example]:
-        raise InputError(
-            f"the example has {', '.join(map(repr, example)) or 'no arrays'} and lacks {missing[0]!r}, expected one "
-            f"for each of the model's inputs: {', '.join(map(repr, names))}"
-        )
-    return {name: on_cpu(example[name]) for name in names}
-
-
-def _spec(graph: Graph, min_frames: int, title: str, features: Features) -> DecoderSpec:
-    signals, audio, field = graph.signals, graph.signals[graph.output], reach.receptive_field(graph)
-    convolutions = [op for op in graph.ops if isinstance(op, ops.Conv | ops.TransposedConv)]
-    if not convolutions:
-        raise InputError("the model has no convolution, expected a convolutional decoder")
-    min_frames = max(min_frames, reach.min_frames(graph))
-    return DecoderSpec(
-        title=title,
-        ports=tuple(map(Port.of, graph.given)),
-        noise_ports=tuple(map(Port.of, graph.noise)),
-        features=features,
-        hop=audio.rate,
-        channels=max(signals[op.name].channels for op in convolutions),
-        convolutions=len(convolutions),
-        frame_flops=sum(op.flops(signals[op.name]) for op in graph.ops),
-        structure=listing.structure_digest(graph),
-        # One frame with the context of either side alone must be long enough to run.
-        receptive_field=Context(max(field.left, min_frames - 1), max(field.right, min_frames - 1)),
-        min_frames=min_frames,
-        overhang=audio.extra,
-        streamable=reach.streamable(graph),
-    )
-
-
-def _typical(port: Input) -> NDArray[np.float32]:
-    """Values for an input of which there is no example: speech for a mel, ones for a mask, and otherwise random."""
-    rng, shape = np.random.default_rng(list(port.name.encode())), port.shape(_RANDOM_FRAMES)
-    if port.dtype == "int64":
-        return rng.integers(0, port.limit or 2, shape).astype(np.float32)
-    if port.rate and "mel" in port.name.lower():
-        return repeated(speech(port.channels), shape[1])
-    return np.ones(shape, np.float32) if "mask" in port.name.lower() else rng.standard_normal(shape, np.float32)
-
-
-def _check_example(given: Sequence[Input], utterance: Utterance) -> None:
-    for each in given:
-        values = utterance[each.name]
-        if not np.isfinite(values).all():
-            raise InputError(f"the example's {each.name!r} holds NaN or infinity, expected typical values")
-        if each.limit is not None and not 0 <= values.min() <= values.max() < each.limit:
-            raise InputError(f"the example's {each.name!r} has codes outside its codebook, which has {each.limit}")

@@ -42,17 +42,17 @@ class RealSpectra(TorchFunctionMode):
 
 
 def _step(name: str, operands: Sequence[Parts]) -> Parts | None:
-    match name, *operands:
-        case "complex", (real, None), (imaginary, None):
+    match name, operands:
+        case "complex", [(real, None), (imaginary, None)]:
             return real, imaginary
-        case "polar", (size, None), (Tensor() as angle, None):
+        case "polar", [(size, None), (Tensor() as angle, None)]:
             return _product(size, angle.cos()), _product(size, angle.sin())
-        case "exp", (real, Tensor() as angle):
+        case "exp", [(real, Tensor() as angle)]:
             size = real.exp() if isinstance(real, Tensor) else math.exp(real or 0)
             return size * angle.cos(), size * angle.sin()
-        case "add" | "radd", (a, b), (c, d):
+        case "add" | "radd", [(a, b), (c, d)]:
             return _sum(a, c), _sum(b, d)
-        case "mul" | "rmul" | "multiply", (a, b), (c, d):
+        case "mul" | "rmul" | "multiply", [(a, b), (c, d)]:
             return _sum(_product(a, c), _product(-1.0, _product(b, d))), _sum(_product(a, d), _product(b, c))
     return None
 

@@ -10,7 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.onnx import symbolic_helper
+from torch.onnx import symbolic_helper, utils
 
 OPSET = 17
 
@@ -95,7 +95,7 @@ def _clone(graph: Any, x: Any, memory_format: Any = None) -> Any:
     return x
 
 
-_FORMS = {
+_FORMS: dict[str, Any] = {
     "aten::clone": _clone,
     "aten::_convolution": _convolution,
     "aten::instance_norm": _instance_norm,
@@ -109,6 +109,6 @@ def own_symbolics() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(patch.object(torch._C, "_jit_onnx_log", lambda *_: None))
         for name, form in _FORMS.items():
-            torch.onnx.register_custom_op_symbolic(name, form, OPSET)
-            stack.callback(torch.onnx.unregister_custom_op_symbolic, name, OPSET)
+            utils.register_custom_op_symbolic(name, form, OPSET)
+            stack.callback(utils.unregister_custom_op_symbolic, name, OPSET)
         yield

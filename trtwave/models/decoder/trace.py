@@ -59,7 +59,7 @@ class Call(nn.Module):
     def _function(self) -> Callable[..., Any]:
         if not callable(function := getattr(self.module, self.method, None)):
             raise InputError(f"{type(self.module).__name__} has no method {self.method!r}")
-        return function
+        return function  # type: ignore[no-any-return]
 
     def placed(self, device: torch.device | str, dtype: torch.dtype) -> "Call":
         """A copy on another device, or in another type."""
