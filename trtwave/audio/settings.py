@@ -56,7 +56,7 @@ class FrontEnd:
             raise InputError("its settings are not all finite, or its floor, exponent or scale is not above 0")
 
     def __str__(self) -> str:
-        return f"{self.name} (not computed: {self.unknown})" if self.unknown else self.name
+        return f"{self.name}, not computed" if self.unknown else self.name
 
 
 STOCK: dict[Style, FrontEnd] = {

@@ -53,7 +53,7 @@ def _describe(contents: Contents) -> tuple[str, str]:
         if any(re.search(mark, name) for name in names):
             return model
     if names and all(_DISCRIMINATOR.search(name) or name.startswith("optim") for name in names):
-        return "the discriminators of a training run, without the generator", f"give {_generator_file(contents)}"
+        return "a file of discriminators, without the generator", f"give {_generator_file(contents)}"
     if names == [""]:
         return "a single tensor, such as a mel", "give the vocoder's checkpoint"
     holder = "a file" if contents.container != IN_MEMORY else "a module" if "" in contents.entries else "a state dict"

@@ -130,6 +130,11 @@ def test_a_saved_model_comes_back_whole(tmp_path):
     assert (model.spec, model.mel, model.weight_hash) == (original.spec, original.mel, original.weight_hash)
 
 
+def test_a_saved_coupling_can_be_taken_back(tmp_path):
+    random_model(glow_old=True).save(tmp_path / "x.safetensors")
+    assert load_checkpoint(tmp_path / "x.safetensors", glow_old=False).weight_hash == MODEL.weight_hash
+
+
 def test_version_1_of_the_saved_format_opens_with_the_same_hash():
     model = load_checkpoint(Path(__file__).parent / "data/version1.safetensors")
     assert (model.spec.hop, model.spec.flows[1].swapped) == (8, True)

@@ -37,7 +37,7 @@ def read(contents: Contents, hints: Hints) -> WaveGlow:
     hop, hop_fact = config.settle_hop(hints.hop, stride, configs)
     if saved:
         own_dilations = Setting(saved.dilations, SAVED) if isinstance(saved.dilations, tuple) else None
-        own_coupling: Setting | None = Setting(saved.glow_old, SAVED)
+        own_coupling: Setting | None = None if hints.glow_old is False else Setting(saved.glow_old, SAVED)
     else:
         own_dilations = modules.dilations(sizes.layers)
         name = modules.name

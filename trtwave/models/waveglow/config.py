@@ -130,7 +130,7 @@ def settle_coupling(given: bool | None, recorded: Setting | None) -> tuple[bool,
     value = "glow_old" if glow_old else "stock"
     if recorded and recorded.value == glow_old:
         return glow_old, recorded.fact("coupling", value, "--glow-old")
-    return glow_old, Fact("coupling", value, "given" if given else "assumed", flag="--glow-old")
+    return glow_old, Fact("coupling", value, "assumed" if given is None else "given", flag="--glow-old")
 
 
 def _checked(values: object, layers: int, origin: str) -> tuple[int, ...]:
