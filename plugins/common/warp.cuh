@@ -69,6 +69,11 @@ __device__ __forceinline__ void store_if(bool wanted, uint4* global, uint4 value
                : "memory");
 }
 
+__device__ __forceinline__ void store_if(bool wanted, uint32_t* global, uint32_t value) {
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int(wanted)), "l"(global),
+               "r"(value));
+}
+
 __device__ __forceinline__ void prefetch_to_l1(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }

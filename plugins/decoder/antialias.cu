@@ -46,7 +46,7 @@ __global__ __launch_bounds__(32 * kWarps, 6) void anti_alias(const __grid_consta
   for (int i = 0; i < ceil_div(kHeight, 32); ++i) {
     held[i] = __ldcg(tile.cells(term, plane) + unpadded(job.mix, tile, origin + min(lane() + 32 * i, kHeight - 1)));
   }
-  const float4 snakes = __ldg(reinterpret_cast<const float4*>(job.snake) + plane * kCellWords + quad_lane());
+  const float4 snakes = __ldg(job.inner_snake + plane * kCellWords + quad_lane());
 #pragma unroll
   for (int i = 0; i < ceil_div(kHeight, 32); ++i) {
     if (lane() + 32 * i < kHeight) inputs[warp][lane() + 32 * i] = held[i];

@@ -31,9 +31,11 @@ typedef struct {
   int32_t planes, rate, extra;
 } trtwave_size;
 
-/* A view of an earlier step's result. */
+/* A view of an earlier step's result. Step i has the results 2 i, as it computes it, and 2 i + 1, through its Snake.
+ * Only those that are read are stored.
+ */
 typedef struct {
-  int32_t step; /* or TRTWAVE_NONE */
+  int32_t result; /* or TRTWAVE_NONE */
   int32_t first_plane;
   int32_t repeat;    /* each stored row stands for this many; 0 for a vector, whose one row stands for all */
   int32_t broadcast; /* its first channel stands for all. Not in the mix of a convolution */
@@ -57,15 +59,16 @@ enum {
 };
 
 /* What a step reads: function(scale * the sum of the terms + shift), padded at the segment's ends.
- * Each channel has the four coefficients (scale, shift, a, b). With none, the mix is its one term as that is stored.
+ * Each channel has the four coefficients (scale, shift, a, b). With none, the mix is a leaky ReLU of scale * the sum.
  */
 typedef struct {
   trtwave_size size;
   int32_t term_count;
   trtwave_term terms[TRTWAVE_MAX_TERMS];
+  float scale, slope; /* if it has no coefficients */
   int32_t function;
   int32_t coefficients;  /* their offset in the constants, or TRTWAVE_NONE */
-  int32_t normalisation; /* or the step that works them out for each segment */
+  int32_t normalisation; /* or the result that holds them for each segment */
   int32_t padding;       /* the mode */
   int32_t lead;          /* rows of padding before the first row; negative to crop */
 } trtwave_mix;
@@ -73,12 +76,13 @@ typedef struct {
 enum {
   TRTWAVE_READ,      /* scale * input + shift; if `split`, each channel as its fp16 value and its rounding error */
   TRTWAVE_EMBED,     /* the sum over the input's channels of each code's row in that channel's table */
-  TRTWAVE_DENSE,     /* convolution(mix) + residual, on tensor cores; with a stride, a transposed one */
-  TRTWAVE_DEPTHWISE, /* convolution(mix) + residual, channel by channel */
+  TRTWAVE_DENSE,     /* convolution(mix) * factor + residual, where the factor has one channel; transposed if it has a
+                        stride */
+  TRTWAVE_DEPTHWISE, /* the same, channel by channel */
   TRTWAVE_POINTWISE, /* mix * factor + residual; with a stride, that many rows side by side */
   TRTWAVE_ANTIALIAS, /* Snake of the mix at twice its rate, between two filters */
   TRTWAVE_NORMALISE, /* the coefficients that turn the mix's sum into instance_norm(mix) * factor + residual */
-  TRTWAVE_AUDIO      /* function(convolution(mix)), with one channel and in fp32. It is the last step */
+  TRTWAVE_AUDIO      /* function(convolution(mix)), with one channel, up to 8 taps, and in fp32. It is the last step */
 };
 
 typedef struct {
@@ -86,7 +90,8 @@ typedef struct {
   /* Groups run in order. A group's lanes do not depend on each other, and a lane's steps are adjacent. */
   int32_t group, lane;
   trtwave_size result;
-  float slope; /* the result is stored as its leaky ReLU of this slope */
+  float slope;   /* the first result is stored as its leaky ReLU of this slope */
+  int32_t snake; /* the offset in the constants of each channel's (a, b) for the second result, or TRTWAVE_NONE */
   /* Of the rows that the step computes, which for a transposed convolution are the input's: how many there are, and
    * how many the wanted audio needs before its own first frame and after its last. */
   int32_t rate, extra, before, after;

@@ -55,7 +55,7 @@ __global__ __launch_bounds__(kReadingRows) void read_input(const __grid_constant
       const float first = values.at[i] = normalised(job.split ? place / 2 : place);
       values.at[i + 1] = job.split ? first - float(half(first)) : normalised(place + 1);
     }
-    tile.cells(job.result, plane)[row] = values.stored(job.result.leak);
+    values.store(job, tile, plane, row);
   }
   range.report(jobs.segments.outcomes[tile.segment], job.reports_range);
 }
@@ -74,41 +74,51 @@ __global__ __launch_bounds__(kReadingRows) void embed_codes(const __grid_constan
 #pragma unroll 4
     for (int channel = 0; channel < job.shape.channels; ++channel) {
       const int code = range.note(input.data[channel * input.stride + row], limit);
-      values.add(__ldg(job.tables + (int64_t(channel) * limit + code) * job.planes + plane), {1, 0});
+      values.add(__ldg(job.tables + (int64_t(channel) * limit + code) * job.planes + plane), Leak{1, 0});
     }
-    tile.cells(job.result, plane)[row] = values.stored(job.result.leak);
+    values.store(job, tile, plane, row);
   }
   if (plane == 0) range.report(jobs.segments.outcomes[tile.segment], job.reports_range);
 }
 
-constexpr int kAudioThreads = 256;
+constexpr int kAudioWarps = 4, kAudioThreads = 32 * kAudioWarps;
 
-__device__ float add_dot(float sum, float4 a, float4 b) {
-  return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
-}
-
-// A thread for each row that a tile reads. The last of them only supply the others' taps.
-__global__ __launch_bounds__(kAudioThreads, 4) void convolve_to_audio(const __grid_constant__ Jobs<Audio> jobs) {
-  __shared__ float4 halves[2][kAudioThreads];
+// The warps split the planes. A lane works out each tap's product with a few rows, and a thread for each sample then
+// gathers its taps from every warp. The tile's last rows only supply the others' taps.
+__global__ __launch_bounds__(kAudioThreads, 3) void convolve_to_audio(const __grid_constant__ Jobs<Audio> jobs) {
+  __shared__ float products[kAudioWarps][kAudioTaps][kAudioThreads];
   const Audio& job = jobs.each[0];
   const Tile tile(jobs.segments, job);
   await_kernel_before();
   if (tile.empty()) return;
-  const int row = tile.rows.start + threadIdx.x;
-  const float4* weights = job.weights + 1;
-  float sum[1] = {};
-  for (int plane = 0; plane < job.mix.planes; ++plane) {
-    const Values x = read_mix(job.mix, tile, plane, row);
-    __syncthreads();
-    halves[0][threadIdx.x] = {x.at[0], x.at[1], x.at[2], x.at[3]};
-    halves[1][threadIdx.x] = {x.at[4], x.at[5], x.at[6], x.at[7]};
-    __syncthreads();
-    for (int tap = 0; row < tile.rows.stop && tap < job.taps; ++tap) {
-      for (const auto& quads : halves)
-        sum[0] = add_dot(sum[0], quads[threadIdx.x + tap * job.dilation], __ldg(weights++));
+  const int warp = threadIdx.x / 32, row = tile.rows.start + threadIdx.x;
+  float taps[kAudioWarps][kAudioTaps] = {};
+#pragma unroll 1
+  for (int plane = warp; plane < job.mix.planes; plane += kAudioWarps) {
+    Values x[kAudioWarps];
+    read_mix(x, job.mix, tile, plane, tile.rows.start + lane(), 32);
+#pragma unroll
+    for (int quad = 0; quad < kCellChannels * kAudioTaps / 4; ++quad) {
+      const float4 four = __ldg(job.weights + 1 + plane * kCellChannels * kAudioTaps / 4 + quad);
+      const float weights[] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int i = 0; i < 4 * kAudioWarps; ++i) {
+        const int place = 4 * quad + i % 4;
+        float& product = taps[i / 4][place % kAudioTaps];
+        product = fmaf(weights[i % 4], x[i / 4].at[place / kAudioTaps], product);
+      }
     }
   }
+#pragma unroll
+  for (int i = 0; i < kAudioWarps * kAudioTaps; ++i) {
+    products[warp][i % kAudioTaps][i / kAudioTaps * 32 + lane()] = taps[i / kAudioTaps][i % kAudioTaps];
+  }
+  __syncthreads();
   if (row >= tile.rows.stop) return;
+  float sum[1] = {};
+  for (int tap = 0; tap < job.taps; ++tap) {
+    for (const auto& own : products) sum[0] += own[tap][threadIdx.x + tap * job.dilation];
+  }
   activate(sum, job.function, {__ldg(job.weights)});
   // A model that gives fewer samples than its frames hold is filled with silence.
   const int hop = job.tiling.rate;

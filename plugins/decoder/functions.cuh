@@ -15,9 +15,7 @@ __device__ __forceinline__ void add_stored(float* sums, uint32_t word, const Lea
   sums[1] = fmaf(leak.b, fabsf(pair.y), fmaf(leak.a, pair.y, sums[1]));
 }
 
-__device__ __forceinline__ uint32_t to_stored(const float* pair, const Leak& leak) {
-  return pack(fmaf(leak.b, fabsf(pair[0]), leak.a * pair[0]), fmaf(leak.b, fabsf(pair[1]), leak.a * pair[1]));
-}
+__device__ __forceinline__ float leaked(float x, const Leak& leak) { return fmaf(leak.b, fabsf(x), leak.a * x); }
 
 // sin(2 pi x f). The hardware's sine is accurate only near zero, so the whole turns come off first, without rounding.
 __device__ __forceinline__ float sine_of_turns(float x, float f) {
@@ -30,6 +28,15 @@ __device__ __forceinline__ float sine_of_turns(float x, float f) {
 __device__ __forceinline__ float snake(float x, float turns, float gain) {
   const float sine = sine_of_turns(x, turns);
   return fmaf(__fmul_rn(gain, sine), sine, x);
+}
+
+// Two channels as a word, through a leaky ReLU or through their Snakes.
+__device__ __forceinline__ uint32_t to_stored(const float* pair, const Leak& leak) {
+  return pack(leaked(pair[0], leak), leaked(pair[1], leak));
+}
+
+__device__ __forceinline__ uint32_t to_stored(const float* pair, const float4& snakes) {
+  return pack(snake(pair[0], snakes.x, snakes.y), snake(pair[1], snakes.z, snakes.w));
 }
 
 // Applies a mix's scale, shift and function to rows of `Channels` values each.

@@ -174,12 +174,16 @@ std::vector<Tactic> hopper_tactics() {
       convolution_kernels<Wgmma128x96, Wgmma128x64, Wgmma256x48, Wgmma256x32, Wgmma256x24, Wgmma256x16>();
   const auto low = joined(convolution_kernels<Wgmma64x128>(), narrow);
   const auto tall = joined(convolution_kernels<Wgmma128x128>(), narrow);
-  const std::vector odd{chain_kernel<Wgmma128x96>(12), chain_kernel<Wgmma256x48>(36)};
-  const auto small = joined(odd, {chain_kernel<Wgmma128x128>(32), chain_kernel<Wgmma128x64>(32),
-                                  chain_kernel<Wgmma256x32>(64), chain_kernel<Wgmma256x16>(64)});
-  const auto medium = joined(odd, {chain_kernel<Wgmma128x128Shallow>(8), chain_kernel<Wgmma256x64>(36),
-                                   chain_kernel<Wgmma512x32>(64), chain_kernel<Wgmma512x16>(64)});
-  const auto large = joined(medium, {chain_kernel<Wgmma128x256>(0)});
+  const std::vector general{general_chains<Wgmma128x128Shallow>(12), general_chains<Wgmma128x96>(12),
+                            general_chains<Wgmma256x64>(40), general_chains<Wgmma256x48>(40),
+                            general_chains<Wgmma256x32>(40)};
+  const auto small = joined({plain_chains<Wgmma128x128>(32), plain_chains<Wgmma128x64>(32),
+                             plain_chains<Wgmma256x32>(64), plain_chains<Wgmma256x16>(64)},
+                            general);
+  const auto medium = joined({plain_chains<Wgmma128x128Shallow>(8), plain_chains<Wgmma256x64>(36),
+                              plain_chains<Wgmma512x32>(64), plain_chains<Wgmma512x16>(64)},
+                             general);
+  const auto large = joined(medium, {plain_chains<Wgmma128x256>(0)});
   return {
       {{kWgmmaUnfused, "wgmma_unfused", false, false}, tall, {}},
       {{kWgmmaSmall, "wgmma_small", false, false}, low, small},

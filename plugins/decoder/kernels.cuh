@@ -38,24 +38,30 @@ __global__ __launch_bounds__(Product::kBlockThreads,
     window_at(0).start_load(0, planes_from(0));
     auto& sums = product.sums;
     sums.start_from(job.bias + column);
-    if (job.residual.cells) sums.add(job.residual, tile, first_cell, job.planes);
+    if (job.residual.cells && !job.factor.cells) sums.add(job.residual, tile, first_cell, job.planes);
     for (int plane = 0, offset = 0;;) {
       const int planes = planes_from(plane), next = plane + planes;
       portable::Copy::wait<0>();
       product.publish();
       if (second && next < mix.planes) window_at(second - offset).start_load(next, planes_from(next));
-      if (mix.activation.coefficients) window_at(offset).activate(plane, planes), product.publish();
+      if (mix.activation.needed) window_at(offset).activate(plane, planes), product.publish();
       product.multiply(window_at(offset).window(), planes, job.taps, job.dilation);
       if (next == mix.planes) break;
       if (!second) product.publish(), window_at(0).start_load(next, planes_from(next));
       plane = next, offset = second - offset;
     }
+    if (job.factor.cells) {
+      sums.scale_rows(tile.cells(job.factor, 0) + tile.rows.start, {0, tile.rows.stop - tile.rows.start});
+      if (job.residual.cells) sums.add(job.residual, tile, first_cell, job.planes);
+    }
     const int stop = min(tile.rows.stop * job.stride - job.crop, tile.length(job.result.rate, job.result_extra));
-    sums.store(job, tile, {0, stop}, tile.rows.start, first_cell, job.stride, job.crop);
+    sums.template store<true>(job, tile, {0, stop}, tile.rows.start, first_cell, job.stride, job.crop);
   }
 }
 
-template <class Product>
+// Unless it is `General`, every link is dense, reads its input as that is stored, and has neither a factor nor a Snake.
+// That is all that HiFi-GAN needs, and the largest tiles have no registers for more.
+template <class Product, bool General>
 __global__ __launch_bounds__(Product::kBlockThreads,
                              Product::kResidentBlocks) void run_chains(const __grid_constant__ Jobs<Chain> jobs) {
   if constexpr (Product::kCompiled) {
@@ -70,8 +76,11 @@ __global__ __launch_bounds__(Product::kBlockThreads,
     const Rows inside{-origin, tile.length(chain.tiling.rate, chain.tiling.extra) - origin};
     const Link& first = chain.links[0];
     Rows rows{-first.lead, kRows - first.lead + (first.taps - 1) * first.dilation};  // that hold the signal
-    start_copy<Product::kThreads>(chain.windows[0], rows, kPlanes, tile.cells(chain.input, 0), chain.input.pitch,
-                                  chain.planes, [&](int row) { return inside.holds(row) ? origin + row : -1; });
+    for (int i = 0; i < 2 && chain.inputs[i]; ++i) {
+      start_copy<Product::kThreads>(chain.windows[i], i ? Rows{0, kRows} : rows, kPlanes,
+                                    tile.cells(chain.inputs[i], chain.result, 0), chain.result.pitch, chain.planes,
+                                    [&](int row) { return inside.holds(row) ? origin + row : -1; });
+    }
     float* const biases = reinterpret_cast<float*>(shared_cells + Product::kSharedCells);
     for (int i = threadIdx.x; i < chain.length * kChannels; i += Product::kThreads) {
       biases[i] = __ldg(chain.links[i / kChannels].bias + i % kChannels);
@@ -85,23 +94,30 @@ __global__ __launch_bounds__(Product::kBlockThreads,
       const Link& link = chain.links[i];
       const Window operand = chain.windows[link.operand];
       product.publish();
-      if (link.activation.coefficients) {
+      if (General && link.activation.needed) {
         const Terms terms{chain.windows[link.source], 1, 0, [&](int) { return link.input; }};
         activate_window<Product::kThreads>(terms, link.activation, tile, operand, 0, kPlanes, rows, inside);
         product.publish();
       }
       sums.start_from(biases + i * kChannels);
-      if (link.residual_window != TRTWAVE_NONE) sums.add(chain.windows[link.residual_window], link.residual);
-      if (link.depthwise) {
+      const bool adds = link.residual_window != TRTWAVE_NONE, scales = General && link.factor;
+      if (adds && !scales) sums.add(chain.windows[link.residual_window], link.residual);
+      if (General && link.depthwise) {
         sums.add_taps(operand, link.bias + kChannels, kChannels, link.taps, link.dilation, link.lead);
       } else {
         product.multiply({operand.first - link.lead, operand.height}, kPlanes, link.taps, link.dilation);
       }
+      if (scales) {
+        sums.scale_rows(tile.cells(link.factor, chain.result, 0) + origin, inside);
+        if (adds) sums.add(chain.windows[link.residual_window], link.residual);
+      }
       if (i + 1 == chain.length) break;
-      if (link.target == link.operand) product.publish();
-      sums.store(chain.windows[link.target], link.result, inside);
+      if (link.target == link.operand || link.snaked_target == link.operand) product.publish();
+      if (link.target != TRTWAVE_NONE) sums.store(chain.windows[link.target], link.result, inside);
+      if (General && link.snaked_target != TRTWAVE_NONE)
+        sums.store(chain.windows[link.snaked_target], link.snake, inside);
     }
-    sums.store(chain, tile, tile.rows, origin, 0);
+    sums.template store<General>(chain, tile, tile.rows, origin, 0);
   }
 }
 
@@ -121,8 +137,13 @@ std::vector<Kernel<Convolution>> convolution_kernels() {
 }
 
 template <class Product>
-ChainKernel chain_kernel(int max_halo) {
-  return {kernel_of<Product>(run_chains<Product>), max_halo};
+ChainKernel plain_chains(int max_halo) {
+  return {kernel_of<Product>(run_chains<Product, false>), max_halo, false};
+}
+
+template <class Product>
+ChainKernel general_chains(int max_halo) {
+  return {kernel_of<Product>(run_chains<Product, true>), max_halo, true};
 }
 
 }  // namespace trtwave::decoder

@@ -13,9 +13,10 @@
 // A transposed convolution of stride s is such a product at its input's rate, with s times the columns. Each 8 of them
 // are one plane at one phase: cell j of row t is plane j / s of the result's row s t + j % s - crop.
 //
-// Tensor cores read a signal as it lies, so a leaky ReLU is cheapest if the step before stores its result with it
-// applied. Unless its slope is near 0 that loses no relative precision, and a step that needs the signal itself undoes
-// it. Any other function is applied by the step that reads it, to its window in shared memory.
+// Tensor cores read a signal as it lies, so an activation is cheapest in the step before, which has the value in
+// registers. A leaky ReLU is stored in the signal's place: unless its slope is near 0 that loses no relative precision,
+// and a step that needs the signal itself undoes it. Snake cannot be undone, so it is a second result. Any other
+// function is applied by the step that reads it, to its window in shared memory.
 //
 // Segments lie end to end along the rows, and a vector has one row for each. A tile belongs to one segment and reads no
 // other, so nothing crosses between them, not even a NaN. Only the rows that the wanted audio needs are computed.
@@ -38,12 +39,12 @@ constexpr int kGroupPlanes = kGroupChannels / kCellChannels;
 constexpr int kMatrixCells = 8;  // in a tensor core's 8 x 8 matrix
 constexpr int kMaxLinks = 6;
 constexpr int kMaxSegments = 32 * 32;  // in a launch: a warp finds its own among them with two ballots
-constexpr int kFilterTaps = 12;
+constexpr int kFilterTaps = 12, kAudioTaps = 8;
 
 struct Rows {
   int start, stop;
 
-  TRTWAVE_INLINE bool holds(int row) const { return start <= row && row < stop; }
+  TRTWAVE_INLINE bool holds(int row) const { return (start <= row) & (row < stop); }
 };
 
 // How the rows that a job computes are cut into tiles.
@@ -75,7 +76,7 @@ struct Tiling {
 struct Leak {
   float a, b;
 
-  static Leak of(float slope) { return {(1 + slope) / 2, (1 - slope) / 2}; }
+  static Leak of(float slope, float scale = 1) { return {scale * (1 + slope) / 2, scale * (1 - slope) / 2}; }
 };
 
 // A trtwave_term, or a step's own result, in the workspace.
@@ -87,11 +88,14 @@ struct Signal {
   Leak leak;  // applied on the way in, or on the way out
 };
 
-// Each channel's (scale, shift, a, b), and the function that takes them.
+// What is done to the sum of a mix's terms: a function with each channel's (scale, shift, a, b), or else a leak.
 struct Activation {
-  const float4* coefficients;  // null if the mix is stored as it is needed
-  int pitch;                   // between channels
-  int16_t by_segment, function;
+  const float4* coefficients;
+  Leak leak;
+  int pitch;  // between channels
+  int8_t function;
+  bool by_segment;
+  bool needed;  // False if the mix is its one term as that is stored.
 };
 
 struct Mix {
@@ -108,6 +112,8 @@ struct Job {
   int across;  // thread blocks in a tile
   int planes;  // of the result
   Signal result;
+  Cell* snaked;         // the second result, which lies as the first does. Either may be null.
+  const float4* snake;  // (a, b) for each channel
 };
 
 // The jobs of one launch, which blockIdx.y chooses among.
@@ -125,10 +131,10 @@ struct Reading : Job {
   const Cell* tables;           // [channels][codes][planes]
 };
 
-// A depthwise one has the fp32 weights [taps][columns] after its bias.
+// After its bias, a depthwise one has the fp16 weights [taps / 2][columns][2 taps].
 struct Convolution : Job {
   Mix mix;
-  Signal residual;
+  Signal factor, residual;
   const Cell* weights;
   const float* bias;
   int taps, dilation, columns;
@@ -147,7 +153,7 @@ struct Pointwise : Job {
 
 struct AntiAlias : Job {
   Mix mix;
-  const float2* snake;  // (a, b) for each channel
+  const float4* inner_snake;
   float up[kFilterTaps], down[kFilterTaps];
 };
 
@@ -159,7 +165,7 @@ struct Normalisation : Job {
 
 struct Audio : Job {
   Mix mix;
-  const float4* weights;  // the function's coefficients, whose shift is the bias, and then [planes][taps][8 channels]
+  const float4* weights;  // the function's coefficients, whose shift is the bias, and then [channels][kAudioTaps]
   float* samples;
   int taps, dilation, function, result_extra;
 };
@@ -172,22 +178,24 @@ struct Window {
   TRTWAVE_INLINE int at(int plane, int row) const { return first + plane * height + row; }
 };
 
-// One convolution of a chain. Its windows are 0 or 1.
+// One convolution of a chain. Each of its windows is 0 or 1, or TRTWAVE_NONE.
 struct Link {
   Activation activation;
   const float* bias;
+  const float4* snake;
+  const Cell* factor;  // a signal of one channel, or null
   Leak input, residual, result;
   int16_t taps, dilation, lead;
-  int8_t source, operand, target;  // The activation takes the mix from the first to the second.
-  int8_t residual_window;          // or TRTWAVE_NONE
+  int8_t source, operand;  // The activation takes the mix from the first to the second.
+  int8_t residual_window, target, snaked_target;
   bool depthwise;
 };
 
 // Consecutive convolutions of one size. A tile passes through them in shared memory, to and fro between two windows.
 struct Chain : Job {
-  Signal input;
-  const Cell* weights;  // of the first dense link, which the others' follow
-  int steps;            // of all those weights
+  const Cell* inputs[2];  // for each window: what the first link convolves, and any other residual
+  const Cell* weights;    // of the first dense link, which the others' follow
+  int steps;              // of all those weights
   int length;
   int halo;  // the rows at the start of a tile that come out wrong, and that its neighbour computes too
   Window windows[2];

@@ -60,30 +60,34 @@ void Pass::enqueue(const Launch& launch, const Kernel<Kind>& kernel) {
   follows_kernel_ = true;
 }
 
-Signal Pass::result_of(int index) const {
-  const trtwave_step& step = table_.steps[index];
+Signal Pass::signal_at(int result) const {
+  if (result == TRTWAVE_NONE) return {};
+  const trtwave_step& step = table_.steps[result / kStepResults];
   const int rate = step.result.rate;
-  Cell* cells = rate ? workspace_.signals + plan_.offsets[index] * workspace_.frames
-                     : workspace_.vectors + int64_t(table_.vector_planes[index]) * workspace_.segments;
+  Cell* cells = rate ? workspace_.signals + plan_.offsets[result] * workspace_.frames
+                     : workspace_.vectors + int64_t(table_.vector_planes[result]) * workspace_.segments;
+  if (table_.last_readers[result] == TRTWAVE_NONE) cells = nullptr;
   return {cells, rate ? rate * workspace_.frames : workspace_.segments, rate, 1, false, Leak::of(step.slope)};
 }
 
 Signal Pass::signal_of(const trtwave_term& term) const {
-  if (term.step == TRTWAVE_NONE) return {};
-  Signal signal = result_of(term.step);
+  Signal signal = signal_at(term.result);
   signal.cells += int64_t(term.first_plane) * signal.pitch;
   signal.repeat = term.repeat, signal.broadcast = term.broadcast, signal.leak = Leak::of(1 / term.slope);
   return signal;
 }
 
 Activation Pass::activation_of(const trtwave_mix& mix) const {
-  const int16_t function = mix.function;
-  if (mix.normalisation != TRTWAVE_NONE) {
-    const Signal table = result_of(mix.normalisation);
-    return {reinterpret_cast<const float4*>(table.cells), table.pitch, true, function};
+  const int8_t function = mix.function;
+  if (const Signal table = signal_at(mix.normalisation); table.cells) {
+    return {reinterpret_cast<const float4*>(table.cells), {}, table.pitch, function, true, true};
   }
-  if (mix.coefficients == TRTWAVE_NONE) return {};
-  return {reinterpret_cast<const float4*>(weights_.constants + mix.coefficients), 1, false, function};
+  return {constants_at<float4>(mix.coefficients),
+          Leak::of(mix.slope, mix.scale),
+          1,
+          function,
+          false,
+          !Table::is_as_stored(mix)};
 }
 
 Mix Pass::mix_of(const trtwave_mix& mix) const {
@@ -95,15 +99,19 @@ Mix Pass::mix_of(const trtwave_mix& mix) const {
 
 Job Pass::job_of(int index, int height, int across) const {
   const trtwave_step& step = table_.steps[index];
-  return {
-      {step.rate, step.extra, step.before, step.after, height, false}, across, step.result.planes, result_of(index)};
+  return {{step.rate, step.extra, step.before, step.after, height, false},
+          across,
+          step.result.planes,
+          signal_at(kStepResults * index),
+          signal_at(kStepResults * index + 1).cells,
+          constants_at<float4>(step.snake)};
 }
 
 size_t Pass::bind(Reading& job, const Run& run, const Kernel<Reading>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
   job = {job_of(run.first, kernel),        step.input,
          table_.inputs.at(step.input),     bool(step.split),
-         step.input == table_.lead,        constants_of<float2>(step),
+         step.input == table_.lead,        constants_at<float2>(step.constants),
          weights_.matrices + step.matrices};
   job.tiling.untrimmed = job.shape.noise == TRTWAVE_NONE;  // A wrong value is reported wherever it is.
   return 0;
@@ -114,9 +122,10 @@ size_t Pass::bind(Convolution& job, const Run& run, const Kernel<Convolution>& k
   const bool depthwise = step.kind == TRTWAVE_DEPTHWISE;
   job = {depthwise ? job_of(run.first, kernel) : job_of(run.first, kernel.rows, step.columns / kernel.columns),
          mix_of(step.mix),
+         signal_of(step.factor.terms[0]),
          signal_of(step.residual),
          weights_.matrices + step.matrices,
-         constants_of<float>(step),
+         constants_at<float>(step.constants),
          step.taps,
          step.dilation,
          step.columns,
@@ -140,13 +149,14 @@ size_t Pass::bind(Convolution& job, const Run& run, const Kernel<Convolution>& k
 size_t Pass::bind(Chain& job, const Run& run, const Kernel<Chain>&) const {
   job = run.chain;
   static_cast<Job&>(job) = job_of(run.last(), run.chain.tiling.height, 1);
-  job.input = signal_of(table_.steps[run.first].mix.terms[0]);
+  for (int i = 0; i < 2; ++i) job.inputs[i] = signal_at(run.inputs[i]).cells;
   for (int i = run.length - 1; i >= 0; --i) {
     const trtwave_step& step = table_.steps[run.first + i];
     Link& link = job.links[i];
-    link.activation = activation_of(step.mix), link.bias = constants_of<float>(step);
+    link.activation = activation_of(step.mix), link.bias = constants_at<float>(step.constants);
     link.input = Leak::of(1 / step.mix.terms[0].slope), link.residual = Leak::of(1 / step.residual.slope);
-    link.result = Leak::of(step.slope);
+    link.result = Leak::of(step.slope), link.snake = constants_at<float4>(step.snake);
+    link.factor = signal_of(step.factor.terms[0]).cells;
     if (!link.depthwise) job.weights = weights_.matrices + step.matrices;
   }
   return run.shared_bytes;
@@ -160,7 +170,7 @@ size_t Pass::bind(Pointwise& job, const Run& run, const Kernel<Pointwise>& kerne
 
 size_t Pass::bind(AntiAlias& job, const Run& run, const Kernel<AntiAlias>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
-  job = {job_of(run.first, kernel), mix_of(step.mix), constants_of<float2>(step) + kFilterTaps, {}, {}};
+  job = {job_of(run.first, kernel), mix_of(step.mix), constants_at<float4>(step.constants + 2 * kFilterTaps), {}, {}};
   const float* filters = &weights_.filters[2 * kFilterTaps * run.first];
   std::copy_n(filters, kFilterTaps, job.up), std::copy_n(filters + kFilterTaps, kFilterTaps, job.down);
   return 0;
@@ -169,7 +179,7 @@ size_t Pass::bind(AntiAlias& job, const Run& run, const Kernel<AntiAlias>& kerne
 size_t Pass::bind(Normalisation& job, const Run& run, const Kernel<Normalisation>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
   job = {job_of(run.first, kernel.rows, step.mix.size.planes), mix_of(step.mix), mix_of(step.factor),
-         signal_of(step.residual), constants_of<float4>(step)};
+         signal_of(step.residual), constants_at<float4>(step.constants)};
   return 0;
 }
 
@@ -177,7 +187,7 @@ size_t Pass::bind(Audio& job, const Run& run, const Kernel<Audio>& kernel) const
   const trtwave_step& step = table_.steps[run.first];
   job = {job_of(run.first, kernel.rows - (step.taps - 1) * step.dilation, 1),
          mix_of(step.mix),
-         constants_of<float4>(step),
+         constants_at<float4>(step.constants),
          workspace_.audio,
          step.taps,
          step.dilation,

@@ -30,7 +30,7 @@ class Pass {
   void enqueue(const Launch& launch);
 
  private:
-  Signal result_of(int step) const;
+  Signal signal_at(int result) const;  // with no cells, if nothing reads it
   Signal signal_of(const trtwave_term& term) const;
   Activation activation_of(const trtwave_mix& mix) const;
   Mix mix_of(const trtwave_mix& mix) const;
@@ -42,8 +42,8 @@ class Pass {
   }
 
   template <class Type>
-  const Type* constants_of(const trtwave_step& step) const {
-    return reinterpret_cast<const Type*>(weights_.constants + step.constants);
+  const Type* constants_at(int offset) const {
+    return offset == TRTWAVE_NONE ? nullptr : reinterpret_cast<const Type*>(weights_.constants + offset);
   }
 
   // Each of these fills in a run's job, and returns the dynamic shared memory that it needs.

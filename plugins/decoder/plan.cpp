@@ -10,17 +10,21 @@ namespace {
 
 int span_of(const trtwave_step& step) { return (step.taps - 1) * step.dilation; }
 
-bool is_whole(const trtwave_term& term, int step) {
-  return term.step == step && term.first_plane == 0 && term.repeat == 1 && !term.broadcast;
-}
+bool is_whole(const trtwave_term& term) { return term.first_plane == 0 && term.repeat == 1 && !term.broadcast; }
 
 // Whether a step is a convolution of one signal that keeps its size, and pads with zeros.
 bool is_link(const trtwave_step& step, int columns) {
   const trtwave_mix& mix = step.mix;
   return (step.kind == TRTWAVE_DENSE || step.kind == TRTWAVE_DEPTHWISE) && step.columns == columns &&
-         step.stride == 1 && mix.term_count == 1 && mix.normalisation == TRTWAVE_NONE && mix.padding == TRTWAVE_ZEROS &&
-         mix.size.rate && mix.size.planes == step.result.planes && mix.size.extra == step.result.extra &&
-         0 <= mix.lead && mix.lead <= span_of(step);
+         step.stride == 1 && mix.term_count == 1 && is_whole(mix.terms[0]) && is_whole(step.residual) &&
+         mix.normalisation == TRTWAVE_NONE && mix.padding == TRTWAVE_ZEROS && mix.size.rate &&
+         mix.size.planes == step.result.planes && mix.size.extra == step.result.extra && 0 <= mix.lead &&
+         mix.lead <= span_of(step);
+}
+
+bool is_plain(const trtwave_step& step) {
+  return step.kind == TRTWAVE_DENSE && Table::is_as_stored(step.mix) && !step.factor.term_count &&
+         step.snake == TRTWAVE_NONE;
 }
 
 // The chain of these steps, if they are one, if it fits, and if its halo is no wider on average than `max_halo`.
@@ -29,35 +33,45 @@ std::optional<Run> chain_of(const Table& table, int first, int length, const Cha
   Run run{first, length, &kernel};
   Chain& chain = run.chain;
   chain.length = length;
-  int holds[2] = {table.steps[first].mix.terms[0].step, TRTWAVE_NONE};  // the step whose result each window has
+  const auto read_after = [&](int result, int index) {
+    return result != TRTWAVE_NONE &&
+           std::any_of(&table.steps[index + 1], &table.steps[run.last() + 1], [&](auto& later) {
+             return later.mix.terms[0].result == result || later.residual.result == result;
+           });
+  };
+  int holds[2] = {table.steps[first].mix.terms[0].result, TRTWAVE_NONE};  // the result that each window has
+  for (int index = first; index <= run.last(); ++index) {
+    const int residual = table.steps[index].residual.result;
+    if (holds[1] == TRTWAVE_NONE && residual != holds[0] && residual < kStepResults * first) holds[1] = residual;
+  }
+  std::copy_n(holds, 2, run.inputs);
+  const auto window_of = [&](int result) { return result == holds[0] ? 0 : result == holds[1] ? 1 : TRTWAVE_NONE; };
   Rows margins[2] = {}, halo{};
   const auto widen = [&](int window, int lead, int trail) {
     margins[window] = {std::max(margins[window].start, lead), std::max(margins[window].stop, trail)};
   };
-  const auto window_of = [&](const trtwave_term& term) {
-    return is_whole(term, holds[0]) ? 0 : is_whole(term, holds[1]) ? 1 : TRTWAVE_NONE;
-  };
-  const auto needed_after = [&](int window, int index) {
-    return std::any_of(&table.steps[index + 1], &table.steps[run.last() + 1], [&](const trtwave_step& later) {
-      return holds[window] != TRTWAVE_NONE && later.residual.step == holds[window];
-    });
-  };
 
+  // A result that is overwritten too soon is missed by the link that wants it, which rules the chain out.
   for (int index = first; index <= run.last(); ++index) {
     const trtwave_step& step = table.steps[index];
     Link& link = chain.links[index - first];
-    if (!is_link(step, kernel.columns) || (index < run.last() && table.last_readers[index] > run.last())) return {};
-    if (index > first && step.mix.terms[0].step != index - 1) return {};
-    if ((link.source = link.operand = window_of(step.mix.terms[0])) == TRTWAVE_NONE) return {};
-    if (step.mix.coefficients != TRTWAVE_NONE) {
-      if (needed_after(link.source, index - 1)) link.operand = 1 - link.source;
+    const int input = step.mix.terms[0].result, residual = step.residual.result;
+    if (!is_link(step, kernel.columns) || !(kernel.is_general || is_plain(step))) return {};
+    if (index > first && input / kStepResults != index - 1) return {};
+    if ((link.source = link.operand = window_of(input)) == TRTWAVE_NONE) return {};
+    if (!Table::is_as_stored(step.mix)) {
+      if (input == residual || read_after(input, index)) link.operand = 1 - link.source;
       holds[link.operand] = TRTWAVE_NONE;
     }
-    const bool adds = step.residual.step != TRTWAVE_NONE;
-    link.residual_window = adds ? window_of(step.residual) : TRTWAVE_NONE;
-    if (adds && link.residual_window == TRTWAVE_NONE) return {};
-    link.target = needed_after(1 - link.operand, index) ? link.operand : 1 - link.operand;
-    holds[link.target] = index;
+    link.residual_window = residual == TRTWAVE_NONE ? TRTWAVE_NONE : window_of(residual);
+    if (residual != TRTWAVE_NONE && link.residual_window == TRTWAVE_NONE) return {};
+    int8_t* const targets[] = {&link.target, &link.snaked_target};
+    for (int i = 0; i < kStepResults && index < run.last(); ++i) {
+      const int result = kStepResults * index + i, other = 1 - link.operand;
+      if (table.last_readers[result] > run.last()) return {};
+      *targets[i] = !read_after(result, index) ? TRTWAVE_NONE : read_after(holds[other], index) ? link.operand : other;
+      if (*targets[i] != TRTWAVE_NONE) holds[*targets[i]] = result;
+    }
 
     link.taps = step.taps, link.dilation = step.dilation, link.lead = step.mix.lead;
     link.depthwise = step.kind == TRTWAVE_DEPTHWISE;
@@ -73,7 +87,7 @@ std::optional<Run> chain_of(const Table& table, int first, int length, const Cha
   chain.tiling.height = kernel.rows - spoilt;
 
   int cells = (kernel.shared_bytes + length * kernel.columns * sizeof(float)) / sizeof(Cell);
-  const int windows = length > 1 || chain.links[0].operand ? 2 : 1;
+  const int windows = length > 1 || chain.links[0].operand || run.inputs[1] != TRTWAVE_NONE ? 2 : 1;
   for (int window = 0; window < windows; ++window) {
     chain.windows[window] = {cells + margins[window].start, margins[window].start + kernel.rows + margins[window].stop};
     cells += kernel.columns / kCellChannels * chain.windows[window].height;
@@ -83,6 +97,13 @@ std::optional<Run> chain_of(const Table& table, int first, int length, const Cha
   return run;
 }
 
+// A chain that ended inside a residual unit would leave the rest of that unit unfused.
+bool is_whole_units(const Table& table, const Run& run) {
+  const auto ends_unit = [&](int index) { return table.steps[index].residual.result != TRTWAVE_NONE; };
+  if (run.length == 1) return table.steps[run.first].residual.result == run.inputs[0];
+  return ends_unit(run.last()) || !ends_unit(run.last() + 1);
+}
+
 // The longest chain from a step on that the kernel allows. A whole residual unit may have a wider halo than a longer
 // chain, since without it none of the unit is fused.
 std::optional<Run> longest_chain(const Table& table, int first, int stop, const ChainKernel& kernel,
@@ -90,9 +111,8 @@ std::optional<Run> longest_chain(const Table& table, int first, int stop, const 
   std::optional<Run> best;
   for (int length = 1; length <= std::min(kMaxLinks, stop - first); ++length) {
     const int max_halo = best ? kernel.max_halo : kernel.rows / 4;
-    if (auto run = chain_of(table, first, length, kernel, max_halo, shared_bytes)) {
-      if (length > 1 || table.steps[first].residual.step != TRTWAVE_NONE) best = run;
-    }
+    const auto run = chain_of(table, first, length, kernel, max_halo, shared_bytes);
+    if (run && is_whole_units(table, *run)) best = run;
   }
   return best;
 }
@@ -157,24 +177,26 @@ Plan::Plan(const Table& table, const Tactic& tactic, size_t shared_bytes)
 
 // First fit. A signal's place is free again once the last launch that reads it has ended.
 void Plan::place_signals(const Table& table) {
-  std::vector<int> readers(table.step_count);
+  std::vector<int> readers(kStepResults * table.step_count);
   for (const trtwave_step& step : table.steps) {
     for (const int source : Table::sources(step)) ++readers[source];
   }
-  std::map<int64_t, std::pair<int64_t, int>> taken;  // by offset: the end, and the step
-  offsets.assign(table.step_count, 0);
+  std::map<int64_t, std::pair<int64_t, int>> taken;  // by offset: the end, and the result
+  offsets.assign(readers.size(), 0);
+  const auto place = [&](int result, int64_t size) {
+    int64_t& offset = offsets[result];
+    for (auto next = taken.begin(); next != taken.end() && next->first < offset + size; ++next)
+      offset = next->second.first;
+    taken[offset] = {offset + size, result};
+    frame_cells = std::max(frame_cells, offset + size);
+  };
   for (const auto& group : groups) {
     for (const Launch& launch : group) {
       for (const Run& run : launch) {
-        const trtwave_step& step = table.steps[run.last()];
-        const int64_t size = step.kind == TRTWAVE_AUDIO ? 0 : int64_t(step.result.planes) * step.result.rate;
-        if (!size) continue;
-        int64_t& offset = offsets[run.last()];
-        for (auto next = taken.begin(); next != taken.end() && next->first < offset + size; ++next) {
-          offset = next->second.first;
+        const trtwave_size& size = table.steps[run.last()].result;
+        for (int result = kStepResults * run.last(); result < kStepResults * (run.last() + 1); ++result) {
+          if (size.rate && readers[result]) place(result, int64_t(size.planes) * size.rate);
         }
-        taken[offset] = {offset + size, run.last()};
-        frame_cells = std::max(frame_cells, offset + size);
       }
       for (const Run& run : launch) {
         for (int index = run.first; index <= run.last(); ++index) {

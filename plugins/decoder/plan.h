@@ -15,6 +15,7 @@ struct Run {
   int first, length;
   const ChainKernel* kernel = nullptr;  // if it is a chain
   Chain chain{};                        // its windows, halo and links, with no pointers yet
+  int inputs[2] = {};                   // the results that its windows start with
   size_t shared_bytes = 0;
 
   int last() const { return first + length - 1; }
@@ -30,7 +31,7 @@ struct Plan {
   const Tactic* tactic;
   size_t shared_bytes;
   std::vector<std::vector<Launch>> groups;
-  std::vector<int64_t> offsets;  // of each signal, in cells for each frame of the workspace
+  std::vector<int64_t> offsets;  // of each result, in cells for each frame of the workspace
   int64_t frame_cells = 0;       // in all
 
  private:

@@ -6,27 +6,27 @@ namespace trtwave::decoder {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kPointwisePlanes = 2;
+constexpr int kPointwiseThreads = 128, kThreadRows = 2;
 
-// A thread for each row.
-__global__ __launch_bounds__(kThreads) void combine(const __grid_constant__ Jobs<Pointwise> jobs) {
+// A thread block for each plane of a tile.
+__global__ __launch_bounds__(kPointwiseThreads, 6) void combine(const __grid_constant__ Jobs<Pointwise> jobs) {
   const Pointwise& job = jobs.each[blockIdx.y];
   const Tile tile(jobs.segments, job);
   await_kernel_before();
-  const int row = tile.rows.start + threadIdx.x, first_plane = tile.share * kPointwisePlanes;
+  const int row = tile.rows.start + threadIdx.x, plane = tile.share, phase = plane / job.mix.planes;
   if (row >= tile.rows.stop) return;
-#pragma unroll 1
-  for (int plane = first_plane; plane < min(first_plane + kPointwisePlanes, job.planes); ++plane) {
-    const Cell residual = job.residual.cells ? read_cell(job.residual, tile, plane, row) : Cell{};
-    const int phase = plane / job.mix.planes;
-    Values values = read_mix(job.mix, tile, plane - phase * job.mix.planes, row * job.stride + phase);
-    if (job.factor.count) {
-      const Values factor = read_mix(job.factor, tile, plane, row);
+  Values values[kThreadRows], factors[kThreadRows];
+  read_mix(values, job.mix, tile, plane - phase * job.mix.planes, row * job.stride + phase,
+           kPointwiseThreads * job.stride);
+  if (job.factor.count) read_mix(factors, job.factor, tile, plane, row, kPointwiseThreads);
 #pragma unroll
-      for (int i = 0; i < kCellChannels; ++i) values.at[i] *= factor.at[i];
-    }
-    values.add(residual, job.residual.leak);
-    tile.cells(job.result, plane)[row] = values.stored(job.result.leak);
+  for (int i = 0; i < kThreadRows; ++i) {
+    const int own_row = row + i * kPointwiseThreads;
+    if (own_row >= tile.rows.stop) return;
+#pragma unroll
+    for (int k = 0; k < kCellChannels && job.factor.count; ++k) values[i].at[k] *= factors[i].at[k];
+    if (job.residual.cells) values[i].add(load_cell(job.residual, tile, plane, own_row), job.residual);
+    values[i].store(job, tile, plane, own_row);
   }
 }
 
@@ -49,9 +49,9 @@ __global__ __launch_bounds__(kThreads, 3) void convolve_depthwise(const __grid_c
   if (job.residual.cells) sums.add(job.residual, tile, first_plane, job.planes);
   portable::Copy::wait<0>();
   __syncthreads();
-  if (job.mix.activation.coefficients) input.activate(first_plane, planes), __syncthreads();
+  if (job.mix.activation.needed) input.activate(first_plane, planes), __syncthreads();
   sums.add_taps(input.window(), job.bias + job.columns + column, job.columns, job.taps, job.dilation, 0);
-  sums.store(job, tile, tile.rows, tile.rows.start, first_plane);
+  sums.store<true>(job, tile, tile.rows, tile.rows.start, first_plane);
 }
 
 constexpr int kNormThreads = 1024, kNormWarps = kNormThreads / 32, kNormRows = 4;
@@ -101,9 +101,9 @@ __global__ __launch_bounds__(kNormThreads) void normalise(const __grid_constant_
   __syncthreads();
   if (threadIdx.x >= 32) return;
 
-  Values factor, shift;
-  if (job.factor.count) factor = read_mix(job.factor, tile, plane, 0);
-  if (job.residual.cells) shift.add(read_cell(job.residual, tile, plane, 0), job.residual.leak);
+  Values factor[1], shift;
+  if (job.factor.count) read_mix(factor, job.factor, tile, plane, 0);
+  if (job.residual.cells) shift.add(load_cell(job.residual, tile, plane, 0), job.residual);
   const float epsilon = job.coefficients[job.mix.planes * kCellChannels].x;
 #pragma unroll
   for (int i = 0; i < kCellChannels; ++i) {
@@ -112,7 +112,7 @@ __global__ __launch_bounds__(kNormThreads) void normalise(const __grid_constant_
     const int channel = plane * kCellChannels + i;
     const float4 after = job.coefficients[channel];
     const float offset = total.x / length, variance = fmaxf(total.y / length - offset * offset, 0);
-    const float gain = job.factor.count ? factor.at[i] : 1, scale = rsqrtf(variance + epsilon) * after.x * gain;
+    const float gain = job.factor.count ? factor[0].at[i] : 1, scale = rsqrtf(variance + epsilon) * after.x * gain;
     const float4 result{scale, after.y * gain + shift.at[i] - (pivot.at[i] + offset) * scale, after.z, after.w};
     *reinterpret_cast<float4*>(tile.cells(job.result, channel)) = result;
   }
@@ -120,7 +120,7 @@ __global__ __launch_bounds__(kNormThreads) void normalise(const __grid_constant_
 
 }  // namespace
 
-const Kernel<Pointwise> kPointwiseKernel{combine, kThreads, kPointwisePlanes * kCellChannels, kThreads};
+const Kernel<Pointwise> kPointwiseKernel{combine, kThreadRows * kPointwiseThreads, kCellChannels, kPointwiseThreads};
 const Kernel<Convolution> kDepthwiseKernel{convolve_depthwise, kDepthwiseRows, kGroupChannels, kThreads};
 const Kernel<Normalisation> kNormalisationKernel{normalise, 1, kCellChannels, kNormThreads};
 

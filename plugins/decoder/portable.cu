@@ -104,11 +104,14 @@ using Mma256x16 = Mma<256, 16, 64, 16, 4, 0>;
 std::vector<Tactic> portable_tactics() {
   const auto low = convolution_kernels<Mma64x64, Mma128x48, Mma128x32, Mma128x24, Mma256x16>();
   const auto tall = joined(convolution_kernels<Mma128x128Prefetching>(), low);
-  const std::vector odd{chain_kernel<Mma128x96>(12), chain_kernel<Mma128x48>(16), chain_kernel<Mma256x16>(36)};
-  const auto small = joined(odd, {chain_kernel<Mma128x64>(16), chain_kernel<Mma256x32>(36)});
-  // Turing's 64 KiB of shared memory hold only the last two.
-  const auto large = joined(odd, {chain_kernel<Mma128x128>(8), chain_kernel<Mma256x64>(16), chain_kernel<Mma128x64>(8),
-                                  chain_kernel<Mma256x32>(16)});
+  const std::vector general{general_chains<Mma128x96>(12), general_chains<Mma128x64>(12), general_chains<Mma128x48>(16),
+                            general_chains<Mma256x32>(36)};
+  const auto small =
+      joined({plain_chains<Mma128x64>(16), plain_chains<Mma256x32>(36), plain_chains<Mma256x16>(36)}, general);
+  // Turing's 64 KiB of shared memory hold only the last three of the plain ones.
+  const auto large = joined({plain_chains<Mma128x128>(8), plain_chains<Mma256x64>(16), plain_chains<Mma128x64>(8),
+                             plain_chains<Mma256x32>(16), plain_chains<Mma256x16>(36)},
+                            general);
   return {
       {{kMmaUnfused, "mma_unfused", true, false}, tall, {}},
       {{kMmaSmall, "mma_small", true, false}, low, small},

@@ -60,61 +60,97 @@ struct Sums {
   }
 
   // Adds a depthwise convolution of a window, whose first tap is `lead` rows before each row. `weights` are those of
-  // the tile's first column, and each tap's are `pitch` after the last's.
-  __device__ __forceinline__ void add_taps(Window window, const float* weights, int pitch, int taps, int dilation,
-                                           int lead) {
-    window.first -= lead;
+  // the tile's first column, and each two taps' are `pitch` after the last's.
+  //
+  // Two taps of a plane are one product on a tensor core, with two diagonal matrices. Most of it is wasted on zeros,
+  // and it still takes a sixth of the instructions that multiply-adds would.
+  __device__ __forceinline__ void add_taps(const Window& window, const float* weights, int pitch, int taps,
+                                           int dilation, int lead) {
+    const int column = lane() / 4, row = first_row - column + lane() % 16 - lead;
+    const uint32_t first_tap = column / 2 != quad_lane() ? 0x4444 : column % 2 ? 0x1044 : 0x4410;  // byte selectors
+    const uint32_t second_tap = column / 2 != quad_lane() ? 0x4444 : column % 2 ? 0x3244 : 0x4432;
+    const uint32_t* pairs = reinterpret_cast<const uint32_t*>(weights) + first_plane * kCellChannels + column;
 #pragma unroll 1
-    for (int tap = 0; tap < taps; ++tap, weights += pitch, window.first += dilation) {
+    for (int tap = 0; tap < taps; tap += 2, pairs += pitch) {
+      const int own_tap = min(tap + lane() / 16, taps - 1);  // An odd last tap is paired with itself, at no weight.
+      const uint32_t rows = shared_address(shared_cells + window.at(first_plane, row + own_tap * dilation));
 #pragma unroll
       for (int plane = 0; plane < kPlanes; ++plane) {
-        const float2 weight = __ldg(channels_of(weights, plane));
-        const uint32_t* words = words_of(window, plane);
+        const uint32_t pair = __ldg(pairs + plane * kCellChannels);
+        const uint32_t diagonals[] = {__byte_perm(pair, 0, first_tap), __byte_perm(pair, 0, second_tap)};
 #pragma unroll
-        for (int i = 0; i < kRows; ++i) {
-          const float2 x = unpack(words[offset(i) * kCellWords]);
-          float* pair = at(i, plane);
-          pair[0] = fmaf(weight.x, x.x, pair[0]), pair[1] = fmaf(weight.y, x.y, pair[1]);
+        for (int fragment = 0; fragment < Fragments; ++fragment) {
+          uint32_t inputs[4];
+          portable::load_matrices(inputs, rows + (plane * window.height + fragment * Spacing) * sizeof(Cell));
+          portable::mma(values[fragment] + 4 * plane, inputs, diagonals);
         }
       }
     }
   }
 
-  // Rows that are not `inside` the segment get zeros, which are the next convolution's padding.
-  __device__ __forceinline__ void store(const Window& window, const Leak& leak, Rows inside) {
+  // Multiplies each row by the first channel of a signal's cell. `cells` is at the tile's first row, and only its rows
+  // that are `inside` may be read.
+  __device__ __forceinline__ void scale_rows(const Cell* cells, Rows inside) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const int row = first_row + offset(i);
+      const float factor = unpack(inside.holds(row) ? __ldcg(&cells[row].x) : 0).x;
+#pragma unroll
+      for (int plane = 0; plane < kPlanes; ++plane) at(i, plane)[0] *= factor, at(i, plane)[1] *= factor;
+    }
+  }
+
+  // `how` is a Leak, or each channel's Snake. Rows that are not `inside` the segment get zeros, which are the next
+  // convolution's padding.
+  template <class How>
+  __device__ __forceinline__ void store(const Window& window, const How& how, Rows inside) {
 #pragma unroll
     for (int plane = 0; plane < kPlanes; ++plane) {
       uint32_t* words = words_of(window, plane);
+      const auto own = own_share(how, first_plane + plane);
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const uint32_t word = to_stored(at(i, plane), leak);
+        const uint32_t word = to_stored(at(i, plane), own);
         words[offset(i) * kCellWords] = inside.holds(first_row + offset(i)) ? word : 0;
       }
     }
   }
 
-  // Stores those of the sums that fall within some rows of a job's result. The tile's first row is `origin`, and its
+  // Stores those of the sums that fall within some rows of a job's results. The tile's first row is `origin`, and its
   // first cell of columns is `tile_cell`. layout.h says what a stride does.
+  template <bool MaySnake>
   __device__ __forceinline__ void store(const Job& job, const Tile& tile, Rows rows, int origin, int tile_cell,
                                         int stride = 1, int crop = 0) {
     const int cell = tile_cell + first_plane, row_0 = (origin + first_row) * stride - crop;
-    int result_plane = cell / stride, phase = cell % stride;
+    const auto store_in = [&](Cell* cells, const auto& how) {
+      int result_plane = cell / stride, phase = cell % stride;
+      uint32_t* words = word_of(tile.cells(cells, job.result, result_plane) + row_0 + phase);
 #pragma unroll
-    for (int plane = 0; plane < kPlanes; ++plane) {
-      if (result_plane >= job.planes) return;
-      uint32_t* words = word_of(tile.cells(job.result, result_plane) + row_0 + phase);
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        const bool exists = result_plane < job.planes;
+        const auto own = own_share(how, result_plane);
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        const uint32_t word = to_stored(at(i, plane), job.result.leak);
-        if (rows.holds(row_0 + phase + offset(i) * stride)) words[offset(i) * stride * kCellWords] = word;
+        for (int i = 0; i < kRows; ++i) {
+          const bool wanted = exists & rows.holds(row_0 + phase + offset(i) * stride);
+          store_if(wanted, words + offset(i) * stride * kCellWords, to_stored(at(i, plane), own));
+        }
+        const bool wraps = ++phase == stride;
+        words += (wraps ? int64_t(job.result.pitch) + 1 - stride : 1) * kCellWords;
+        result_plane += wraps, phase = wraps ? 0 : phase;
       }
-      if (++phase == stride) phase = 0, ++result_plane;
-    }
+    };
+    if (job.result.cells) store_in(job.result.cells, job.result.leak);
+    if (MaySnake && job.snaked) store_in(job.snaked, job.snake);
   }
 
  private:
   __device__ __forceinline__ static constexpr int offset(int i) { return i / 2 * Spacing + i % 2 * 8; }
   __device__ __forceinline__ float* at(int i, int plane) { return &values[i / 2][4 * plane + i % 2 * 2]; }
+
+  __device__ __forceinline__ static Leak own_share(const Leak& leak, int) { return leak; }
+  __device__ __forceinline__ static float4 own_share(const float4* snakes, int plane) {
+    return __ldg(snakes + plane * kCellWords + quad_lane());
+  }
 
   __device__ __forceinline__ static uint32_t* word_of(Cell* cell) {
     return reinterpret_cast<uint32_t*>(cell) + quad_lane();

@@ -33,29 +33,35 @@ Table::Table(const trtwave_bytes& bytes) {
   steps = take<trtwave_step>(rest, step_count);
   require(rest.size == 0 && steps.back().kind == TRTWAVE_AUDIO, "the launch table must end with the audio's step");
 
-  vector_planes.push_back(0);
+  vector_planes.push_back(0), last_readers.assign(kStepResults * step_count, TRTWAVE_NONE);
   for (int index = 0; index < step_count; ++index) {
     const trtwave_size& result = steps[index].result;
-    last_readers.push_back(index);
     for (const int source : sources(steps[index])) {
-      require(0 <= source && source < index, "a step reads one that does not come before it");
+      require(0 <= source && source < kStepResults * index, "a step reads one that does not come before it");
       last_readers[source] = index;
     }
     if (result.rate) gap = std::max(gap, ceil_div(result.extra, result.rate));
-    vector_planes.push_back(vector_planes.back() + (result.rate ? 0 : result.planes));
+    const int planes = result.rate ? 0 : result.planes;
+    vector_planes.push_back(vector_planes.back() + planes);
+    vector_planes.push_back(vector_planes.back() + (steps[index].snake == TRTWAVE_NONE ? 0 : planes));
   }
   max_segments = std::clamp<size_t>(kMaxVectorBytes / sizeof(Cell) / (vector_planes.back() + 1), 1, kMaxSegments);
 }
 
 std::vector<int> Table::sources(const trtwave_step& step) {
-  std::vector<int> found{step.residual.step};
+  std::vector<int> found{step.residual.result};
   for (const trtwave_mix* mix : {&step.mix, &step.factor}) {
     require(0 <= mix->term_count && mix->term_count <= TRTWAVE_MAX_TERMS, "a mix has too many terms");
-    for (int i = 0; i < mix->term_count; ++i) found.push_back(mix->terms[i].step);
+    for (int i = 0; i < mix->term_count; ++i) found.push_back(mix->terms[i].result);
     found.push_back(mix->normalisation);
   }
   found.erase(std::remove(found.begin(), found.end(), TRTWAVE_NONE), found.end());
   return found;
+}
+
+bool Table::is_as_stored(const trtwave_mix& mix) {
+  return mix.coefficients == TRTWAVE_NONE && mix.normalisation == TRTWAVE_NONE && mix.term_count == 1 &&
+         mix.terms[0].slope == 1 && mix.scale == 1 && mix.slope == 1;
 }
 
 FrameSizes Table::frame_sizes() const {

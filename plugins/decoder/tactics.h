@@ -19,8 +19,9 @@ struct Kernel {
 };
 
 struct ChainKernel : Kernel<Chain> {
-  int max_halo;  // on each side. Beyond it, the rows that are computed twice cost more than a trip through global
-                 // memory.
+  // Beyond this halo on each side, the rows that are computed twice cost more than a trip through global memory.
+  int max_halo;
+  bool is_general;  // See kernels.cuh.
 };
 
 // Every tactic uses these.
@@ -49,7 +50,7 @@ struct Tactic {
   trtwave_tactic info;
   // A convolution takes the first whose columns divide its own.
   std::vector<Kernel<Convolution>> convolutions;
-  // A lane takes the first that has its columns and fits in shared memory, or else runs a step at a time.
+  // A lane takes the first that serves its steps and fits in shared memory, or else runs a step at a time.
   std::vector<ChainKernel> chains;
 
   // Code for Hopper waits for the kernel before by itself, and so may be started early.

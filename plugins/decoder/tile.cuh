@@ -47,7 +47,13 @@ struct Tile {
 
   // The segment's first cell in a plane.
   __device__ __forceinline__ Cell* cells(const Signal& signal, int plane) const {
-    return signal.cells + int64_t(plane) * signal.pitch + (signal.rate ? first_frame * signal.rate : segment);
+    return cells(signal.cells, signal, plane);
+  }
+
+  // The same for cells that lie as a signal's do.
+  template <class Type>
+  __device__ __forceinline__ Type* cells(Type* cells, const Signal& like, int plane) const {
+    return cells + int64_t(plane) * like.pitch + (like.rate ? first_frame * like.rate : segment);
   }
 
   __device__ __forceinline__ float4 coefficients(const Activation& activation, int channel) const {
@@ -78,39 +84,78 @@ struct Values {
     for (int i = 0; i < kCellChannels / 2; ++i) add_stored(at + 2 * i, words[i], leak);
   }
 
-  __device__ __forceinline__ Cell stored(const Leak& leak) const {
-    return {to_stored(at, leak), to_stored(at + 2, leak), to_stored(at + 4, leak), to_stored(at + 6, leak)};
+  __device__ __forceinline__ void add(const Cell& cell, const Signal& term) {
+    const uint32_t first = __byte_perm(cell.x, 0, 0x1010);
+    add(term.broadcast ? Cell{first, first, first, first} : cell, term.leak);
+  }
+
+  // Drops the first two channels, and appends these.
+  __device__ __forceinline__ void rotate_in(const float* pair) {
+#pragma unroll
+    for (int i = 0; i < kCellChannels; ++i) at[i] = i < kCellChannels - 2 ? at[i + 2] : pair[i % 2];
+  }
+
+  // As one row of a plane of a job's results.
+  __device__ __forceinline__ void store(const Job& job, const Tile& tile, int plane, int row) const {
+    const auto cell = [&](auto word) { return Cell{word(0), word(1), word(2), word(3)}; };
+    if (job.result.cells) {
+      tile.cells(job.result, plane)[row] = cell([&](int i) { return to_stored(at + 2 * i, job.result.leak); });
+    }
+    if (job.snaked) {
+      tile.cells(job.snaked, job.result, plane)[row] =
+          cell([&](int i) { return to_stored(at + 2 * i, __ldg(job.snake + plane * kCellChannels / 2 + i)); });
+    }
   }
 };
 
-__device__ __forceinline__ Cell read_cell(const Signal& term, const Tile& tile, int plane, int row) {
-  const Cell cell = __ldcg(tile.cells(term, term.broadcast ? 0 : plane) + stored_row(term, row));
-  const uint32_t first = __byte_perm(cell.x, 0, 0x1010);
-  return term.broadcast ? Cell{first, first, first, first} : cell;
+__device__ __forceinline__ Cell load_cell(const Signal& term, const Tile& tile, int plane, int row) {
+  return __ldcg(tile.cells(term, term.broadcast ? 0 : plane) + stored_row(term, row));
 }
 
-// One cell of a mix, at a row of its padded form.
-__device__ __forceinline__ Values read_mix(const Mix& mix, const Tile& tile, int plane, int padded_row) {
-  const int row = unpadded(mix, tile, padded_row);
-  Values values;
-  if (row < 0) return values;
-  Cell cells[TRTWAVE_MAX_TERMS];
+// `Count` cells of one plane of a mix, `spacing` rows apart from a row of its padded form on.
+template <int Count>
+__device__ __forceinline__ void read_mix(Values (&values)[Count], const Mix& mix, const Tile& tile, int plane,
+                                         int padded_row, int spacing = 0) {
+  int rows[Count];
+  Cell cells[TRTWAVE_MAX_TERMS][Count];
 #pragma unroll
-  for (int i = 0; i < TRTWAVE_MAX_TERMS; ++i) {  // All the loads are in flight before the first is used.
-    if (i < mix.count) cells[i] = read_cell(mix.terms[i], tile, plane, row);
+  for (int i = 0; i < Count; ++i) rows[i] = unpadded(mix, tile, padded_row + i * spacing);
+#pragma unroll
+  for (int term = 0; term < TRTWAVE_MAX_TERMS; ++term) {  // All the loads are in flight before the first is used.
+    if (term == mix.count) break;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) cells[term][i] = load_cell(mix.terms[term], tile, plane, max(rows[i], 0));
   }
 #pragma unroll
-  for (int i = 0; i < TRTWAVE_MAX_TERMS; ++i) {
-    if (i < mix.count) values.add(cells[i], mix.terms[i].leak);
-  }
-  if (mix.activation.coefficients) {
-    float4 coefficients[kCellChannels];
+  for (int term = 0; term < TRTWAVE_MAX_TERMS; ++term) {
+    if (term == mix.count) break;
 #pragma unroll
-    for (int i = 0; i < kCellChannels; ++i)
-      coefficients[i] = tile.coefficients(mix.activation, plane * kCellChannels + i);
-    activate(values.at, mix.activation.function, coefficients);
+    for (int i = 0; i < Count; ++i) values[i].add(cells[term][i], mix.terms[term]);
   }
-  return values;
+  const Activation& activation = mix.activation;
+  if (activation.coefficients) {
+#pragma unroll 1
+    for (int turn = 0; turn < kCellChannels / 2; ++turn) {  // The channels take turns, which keeps the code short.
+      const int channel = plane * kCellChannels + 2 * turn;
+      float pairs[2 * Count];
+#pragma unroll
+      for (int i = 0; i < 2 * Count; ++i) pairs[i] = values[i / 2].at[i % 2];
+      activate(pairs, activation.function,
+               {tile.coefficients(activation, channel), tile.coefficients(activation, channel + 1)});
+#pragma unroll
+      for (int i = 0; i < Count; ++i) values[i].rotate_in(pairs + 2 * i);
+    }
+  } else if (activation.needed) {
+#pragma unroll
+    for (int i = 0; i < Count * kCellChannels; ++i) {
+      float& value = values[i / kCellChannels].at[i % kCellChannels];
+      value = leaked(value, activation.leak);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    if (rows[i] < 0) values[i] = {};
+  }
 }
 
 }  // namespace trtwave::decoder

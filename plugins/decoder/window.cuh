@@ -49,6 +49,25 @@ struct Terms {
 template <class Leaks>
 __device__ Terms(Window, int, int, Leaks) -> Terms<Leaks>;
 
+// Writes the leaky ReLU of the terms' sum into some rows of a window, which may be the first term's. Zeros stay zeros.
+template <int Threads, class Leaks>
+__device__ __forceinline__ void leak_window(const Terms<Leaks>& terms, const Leak& leak, const Window& target,
+                                            int planes, Rows rows) {
+#pragma unroll 1
+  for (int plane = 0, row = rows.start + threadIdx.x;; row += Threads) {
+    for (; row >= rows.stop; row -= rows.stop - rows.start) ++plane;
+    if (plane >= planes) return;
+    const Cell* first = shared_cells + terms.first.at(plane, row);
+    Values sum;
+#pragma unroll
+    for (int term = 0; term < TRTWAVE_MAX_TERMS; ++term) {
+      if (term < terms.count) sum.add(first[term * terms.spacing], terms.leak(term));
+    }
+    const auto word = [&](int i) { return to_stored(sum.at + 2 * i, leak); };
+    shared_cells[target.at(plane, row)] = {word(0), word(1), word(2), word(3)};
+  }
+}
+
 // Writes the activation of the terms' sum into some rows of a window, which may be the first term's. Rows that are not
 // `inside` the segment get zeros. `first_plane` is the window's first among the mix's planes.
 //
@@ -57,6 +76,7 @@ template <int Threads, class Leaks>
 __device__ __forceinline__ void activate_window(const Terms<Leaks>& terms, const Activation& activation,
                                                 const Tile& tile, const Window& target, int first_plane, int planes,
                                                 Rows rows, Rows inside) {
+  if (!activation.coefficients) return leak_window<Threads>(terms, activation.leak, target, planes, rows);
   constexpr int kChannels = kCellChannels / 2, kPlaneThreads = Threads / kGroupPlanes, kRowsApart = kPlaneThreads / 2;
   uint2* const halves = reinterpret_cast<uint2*>(shared_cells) + threadIdx.x % 2;
 #pragma unroll 1
@@ -113,7 +133,7 @@ class MixWindow {
     }
   }
 
-  // Once the load has landed, and only if the mix has coefficients.
+  // Once the load has landed, and only if the mix's activation is needed.
   __device__ __forceinline__ void activate(int first_plane, int planes) const {
     const int first = mix_.lead - tile_.rows.start;
     const Rows all{0, window_.height}, segment{first, first + tile_.length(mix_.rate, mix_.extra)};

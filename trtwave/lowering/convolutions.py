@@ -12,6 +12,8 @@ from trtwave.lowering.steps import CELL, Kind, Mix, Step, Term, planes, result_o
 _TILE_ROWS, _WINDOW_ROWS = 256, 1024
 """The tallest tile, and the rows of one group of channels that fit in Turing's shared memory."""
 _MAX_SPAN = 512
+_MAX_MIXED_COLUMNS = 256
+"""Each tile of columns works a mix out anew, so for more than two of them it is cheaper to store it first."""
 
 
 def lower_conv(op: Conv, mix: Mix, result: Signal) -> Step:
@@ -68,17 +70,21 @@ def _fitted(step: Step) -> Step:
     assert step.mix
     mix, weight = step.mix, step.weight
     too_large = len(mix.terms) > 1 and len(mix.terms) * (_TILE_ROWS + step.span) > _WINDOW_ROWS
-    if too_large or any(term.broadcast for term in mix.terms):
+    too_wide = step.kind == Kind.DENSE and len(weight) > _MAX_MIXED_COLUMNS and not (mix.is_as_stored or _is_input(mix))
+    if too_large or too_wide or any(term.broadcast for term in mix.terms):
         value = mixes.stored(replace(mix, padding=(0, 0)), f"{step.name}/input")
         mix = replace(value, padding=mix.padding, mode=mix.mode)
-    source = mix.whole
-    if step.kind == Kind.DENSE and source and source.kind == Kind.READ and not (mix.function or mix.norm):
+    if step.kind == Kind.DENSE and _is_input(mix):
         # Each channel becomes two with the same weights: its fp16 value, and that value's rounding error. Rounding the
         # input alone leaves one released Piper decoder 43 dB from its fp32 audio, and all its weights 66 dB.
         doubled = mix.signal._replace(channels=2 * mix.signal.channels)
-        split = replace(source, result=doubled, split=True, constants=mix.scale_and_shift())
+        split = replace(mix.terms[0].step, result=doubled, split=True, constants=mix.scale_and_shift())
         mix, weight = replace(result_of(split), padding=mix.padding, mode=mix.mode), weight.repeat(2, axis=1)
     return _within_span(replace(step, mix=mixes.readable(mix, step.name), weight=weight))
+
+
+def _is_input(mix: Mix) -> bool:
+    return mix.whole is not None and mix.whole.kind == Kind.READ and not (mix.function or mix.norm)
 
 
 def _within_span(step: Step) -> Step:

@@ -13,11 +13,11 @@ from trtwave.graph import ops
 from trtwave.graph.graph import Graph, Op, Signal
 from trtwave.lowering import mixes
 from trtwave.lowering.convolutions import lower_conv, lower_transposed, product
-from trtwave.lowering.steps import CELL, MAX_TERMS, Kind, Mix, Norm, Step, Term, needed_by, result_of
+from trtwave.lowering.steps import AUDIO_TAPS, CELL, MAX_TERMS, Kind, Mix, Norm, Step, Term, needed_by, result_of
 
 _MIN_INVERTIBLE_SLOPE = 0.05
 """Below it, too many negative values would be stored as fp16's subnormals."""
-_MAX_AUDIO_SPAN = 128
+_MAX_AUDIO_SPAN = 32
 
 
 def fuse(graph: Graph) -> list[Step]:
@@ -38,10 +38,12 @@ class _Fuser:
             self.values[each.name] = result_of(Step(Kind.READ, each.name, signal, constants=identity, input=index))
 
     def finished(self, step: Step, name: str) -> Mix:
-        """Has a step store the leaky ReLU that its readers want, unless one of them could not undo it."""
-        slopes = [mixes.slope_of(reader) for reader in self.graph.readers[name]]
+        """Has a step store the leaky ReLU that its readers want, unless one could not undo it, and their Snake."""
+        readers = self.graph.readers[name]
+        slopes = [mixes.slope_of(reader) for reader in readers]
         wanted = {slope for slope in slopes if slope is not None}
-        step.slope = 1.0
+        snakes = (each.parameters for each in readers if isinstance(each, ops.Activation) and each.function == "snake")
+        step.slope, step.snake = 1.0, () if step.kind == Kind.ANTIALIAS else next(snakes, ())
         if len(wanted) == 1 and step.kind != Kind.ANTIALIAS:
             (slope,) = wanted
             if None not in slopes or _MIN_INVERTIBLE_SLOPE <= slope <= 1:
@@ -128,6 +130,13 @@ class _Fuser:
             if not (norm.factor or norm.shift):
                 return replace(mix, norm=norm._replace(factor=self.values[vector]))
         signal = self.graph.signals[op.name]
+        for name, other in op.inputs, op.inputs[::-1]:
+            step, is_gain = (
+                self._private_step(name, Kind.DENSE),
+                self.graph.signals[other] == signal._replace(channels=1),
+            )
+            if step and is_gain and (step.result, step.stride) == (signal, 1) and not (step.factor or step.residual):
+                return replace(step, factor=self._single(other, must_be_as_stored=True))
         first, second = (mixes.readable(mixes.broadcast(self.values[name], signal, name), name) for name in op.inputs)
         return Step(Kind.POINTWISE, op.name, signal, first, second)
 
@@ -195,10 +204,22 @@ class _Fuser:
 def _audio(mix: Mix, name: str) -> Step:
     """The last convolution and what follows it stay in fp32. Any other ending gets a convolution of one tap."""
     result, last = mix.signal._replace(extra=mix.signal.extra + sum(mix.padding)), mix.whole
-    is_plain = last and (last.kind, last.stride, last.residual, last.slope) == (Kind.DENSE, 1, None, 1.0)
-    if last and last.mix and is_plain and last.span <= _MAX_AUDIO_SPAN and max(mix.padding) <= 0 and not mix.norm:
+    is_plain = (
+        last and (last.kind, last.stride, last.slope) == (Kind.DENSE, 1, 1) and not (last.factor or last.residual)
+    )
+    if (
+        last
+        and last.mix
+        and is_plain
+        and last.span <= _MAX_AUDIO_SPAN
+        and last.taps <= AUDIO_TAPS
+        and max(mix.padding) <= 0
+        and not mix.norm
+    ):
         cropped = mixes.padded(last.mix, mix.padding, "constant", name)
-        return replace(last, kind=Kind.AUDIO, result=result, mix=cropped, weight=last.weight[:1], epilogue=mix)
+        return replace(
+            last, kind=Kind.AUDIO, result=result, mix=cropped, weight=last.weight[:1], snake=(), epilogue=mix
+        )
     one, zero = np.ones((1, 1, 1), np.float32), np.zeros(1, np.float32)
     return Step(
         Kind.AUDIO, name, result, mixes.readable(mix, name), weight=one, constants=(zero,), epilogue=Mix(result, ())

@@ -42,7 +42,7 @@ def _formula(step: Step) -> str:
     formula += (f" * {_mixed(step.factor)}" if step.factor else "") + " + residual" * bool(step.residual)
     function = step.epilogue.function if step.epilogue and step.kind == Kind.AUDIO else None
     function = "leaky_relu" if step.slope != 1 else function
-    return f"{function}({formula})" if function else formula
+    return (f"{function}({formula})" if function else formula) + ", then snake" * bool(step.snake)
 
 
 def _mixed(mix: Mix) -> str:

@@ -58,6 +58,9 @@ def activated(mix: Mix, op: Activation, name: str) -> Mix:
     term = mix.terms[0]
     if len(mix.terms) == 1 and not (mix.norm or mix.affine) and term.slope == slope_of(op):
         return replace(mix, terms=(term._replace(slope=1.0),))
+    is_own = mix.whole and not (mix.norm or mix.affine) and term.slope == term.step.slope
+    if is_own and op.function == "snake" and term.step.snake is op.parameters:
+        return replace(mix, terms=(term._replace(slope=1.0, snaked=True),))
     return replace(mix, function=op.function, parameters=op.parameters)
 
 

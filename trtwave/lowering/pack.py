@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trtwave.graph.graph import Graph, Signal
 from trtwave.graph.ops import Floats
-from trtwave.lowering.steps import CELL, MAX_TERMS, Kind, Mix, Step, Term, planes
+from trtwave.lowering.steps import AUDIO_TAPS, CELL, MAX_TERMS, Kind, Mix, Step, Term, planes
 
 TABLE_VERSION = 1
 GROUP = 32
@@ -55,8 +55,9 @@ class _Packer:
     def step(self, step: Step) -> bytes:
         """A `trtwave_step`."""
         function = FUNCTIONS.index(step.epilogue.function if step.epilogue else None)
+        snake = self._add_constants([_snakes(*step.snake)]) if step.snake else NONE
         place = _words(step.kind, step.group, step.lane)
-        result = _words(*_size(step.result), float(step.slope), *step.rows[1:], *step.margins)
+        result = _words(*_size(step.result), float(step.slope), snake, *step.rows[1:], *step.margins)
         operands = self._mix(step.mix or _NO_MIX) + self._mix(step.factor or _NO_MIX) + self._term(step.residual)
         settings = step.taps, step.dilation, step.stride, step.crop, columns_of(step), step.input, step.split, function
         weights = self._add_matrices(step), self._add_constants(_constants_of(step))
@@ -64,26 +65,32 @@ class _Packer:
 
     def _mix(self, mix: Mix) -> bytes:
         """A `trtwave_mix`."""
-        norm = self._index[mix.norm] if isinstance(mix.norm, Step) else NONE
-        has_own = mix.terms and not mix.is_as_stored and not mix.norm
-        coefficients = self._add_constants([_coefficients(mix, GROUP)]) if has_own else NONE
+        norm = 2 * self._index[mix.norm] if isinstance(mix.norm, Step) else NONE
+        leak = (1.0, 1.0) if mix.norm or not mix.terms else mix.leak
+        coefficients = NONE if leak else self._add_constants([_coefficients(mix, GROUP)])
         terms = [*mix.terms, *[None] * (MAX_TERMS - len(mix.terms))]
-        ending = _words(FUNCTIONS.index(mix.function), coefficients, norm, MODES.index(mix.mode), mix.padding[0])
+        ending = _words(
+            *leak or (1.0, 1.0),
+            FUNCTIONS.index(mix.function),
+            coefficients,
+            norm,
+            MODES.index(mix.mode),
+            mix.padding[0],
+        )
         return b"".join([_words(*_size(mix.signal), len(mix.terms)), *map(self._term, terms), ending])
 
     def _term(self, term: Term | None) -> bytes:
         """A `trtwave_term`."""
         if term is None:
             return _words(NONE, 0, 1, 0, 1.0)
-        return _words(self._index[term.step], term.first_plane, term.repeat, term.broadcast, float(term.slope))
+        return _words(
+            2 * self._index[term.step] + term.snaked, term.first_plane, term.repeat, term.broadcast, float(term.slope)
+        )
 
     def _add_matrices(self, step: Step) -> int:
         first = self._halves // CELL
         if step.kind in (Kind.DENSE, Kind.EMBED):
-            with np.errstate(over="ignore"):
-                weight = step.weight.astype(np.float16)
-            if not np.isfinite(weight).all():
-                raise OverflowError(f"a weight of {step.name} is beyond fp16's range")
+            weight = _in_fp16(step)
             self.matrices.append(
                 _by_step(weight, columns_of(step)) if step.kind == Kind.DENSE else _padded(weight, 2, CELL).ravel()
             )
@@ -93,7 +100,8 @@ class _Packer:
     def _add_constants(self, arrays: Sequence[Floats]) -> int:
         """Kernels read them four at a time."""
         first = self._floats
-        self.constants.append(_padded(np.concatenate([[], *arrays], axis=None, dtype=np.float32), 0, 4))
+        words = np.concatenate([np.empty(0, np.float32), *arrays], axis=None, dtype=np.float32)
+        self.constants.append(_padded(words, 0, 4))
         self._floats += len(self.constants[-1])
         return first
 
@@ -105,15 +113,15 @@ def _constants_of(step: Step) -> list[Floats]:
         case Kind.DENSE, (bias,), _:
             return [_padded(bias, 0, columns_of(step))]
         case Kind.DEPTHWISE, (bias,), _:
-            return [_padded(np.vstack([bias, step.weight[:, 0].T]), 1, columns_of(step))]
+            return [_padded(bias, 0, columns_of(step)), _by_pair(_in_fp16(step), columns_of(step))]
         case Kind.ANTIALIAS, (up, down, frequency, gain), _:
-            return [up, down, _padded(np.stack([_in_turns(frequency), gain], 1), 0, CELL)]
+            return [up, down, _snakes(frequency, gain)]
         case Kind.NORMALISE, _, Mix() as after:
             return [_coefficients(after, CELL), np.array([step.epsilon], np.float32)]
         case Kind.AUDIO, (bias,), Mix() as after:
             coefficients = _coefficients(after, 1)[0]
             coefficients[1] += coefficients[0] * bias[0]
-            return [coefficients, _padded(step.weight[0], 0, CELL).reshape(-1, CELL, step.taps).swapaxes(1, 2)]
+            return [coefficients, _padded(_padded(step.weight[0], 0, CELL), 1, AUDIO_TAPS)]
     return []
 
 
@@ -125,6 +133,24 @@ def _coefficients(mix: Mix, multiple: int) -> Floats:
     table = _padded(_padded(np.stack(columns, 1, dtype=np.float32), 1, 4), 0, multiple)
     table[mix.signal.channels :, 1] = 1
     return table
+
+
+def _snakes(frequency: Floats, gain: Floats) -> Floats:
+    """Each channel's (a, b). A tile's columns of padding read on past them."""
+    return np.pad(np.stack([_in_turns(frequency), gain], 1), [(0, GROUP), (0, 0)])
+
+
+def _in_fp16(step: Step) -> NDArray[np.float16]:
+    with np.errstate(over="ignore"):
+        weight = step.weight.astype(np.float16)
+    if not np.isfinite(weight).all():
+        raise OverflowError(f"a weight of {step.name} is beyond fp16's range")
+    return weight
+
+
+def _by_pair(weight: NDArray[np.float16], columns: int) -> Floats:
+    """From [channels, 1, taps] to [taps / 2, columns], where each word of the constants holds two taps."""
+    return _padded(_padded(weight[:, 0], 0, columns), 1, 2).view(np.float32).T
 
 
 def _in_turns(frequency: Floats) -> Floats:

@@ -11,8 +11,8 @@ Lane = list[Step]
 
 def schedule(steps: Sequence[Step]) -> list[Step]:
     """The steps in the order of the launch table, each with its group and its lane."""
-    # Vectors go first, so that no lane has to end where it needs one.
-    waiting = _lanes(sorted(steps, key=lambda step: bool(_size(step).rate)))
+    # Inputs and vectors go first, so that no lane has to end where it needs one.
+    waiting = _lanes(sorted(steps, key=lambda step: (step.mix is not None, bool(_size(step).rate))))
     ordered: list[Step] = []
     group = 0
     while waiting:
@@ -36,7 +36,7 @@ def _lanes(steps: Sequence[Step]) -> list[Lane]:
         sources = set(step.sources())
         for lane in reversed(lanes):
             last = lane[-1]
-            follows = last in sources and forks[last] <= 1 and _size(last) == _size(step)
+            follows = last in sources and not _joins(step) and forks[last] <= 1 and _size(last) == _size(step)
             if (
                 follows
                 and _is_inner(last)
@@ -50,6 +50,11 @@ def _lanes(steps: Sequence[Step]) -> list[Lane]:
     return lanes
 
 
+def _joins(step: Step) -> bool:
+    """Whether it sums signals, whose own lanes should then be free to run side by side."""
+    return step.mix is not None and sum(term.repeat > 0 for term in step.mix.terms) > 1
+
+
 def _size(step: Step) -> Signal:
     return step.mix.signal if step.mix and step.kind == Kind.NORMALISE else step.result
 
@@ -59,9 +64,9 @@ def _is_inner(step: Step) -> bool:
 
 
 def _are_alike(first: Step, second: Step) -> bool:
-    """Whether their launches could be shared. Vectors of any width are too small to fill a GPU."""
+    """Whether their launches could be shared. Inputs and vectors of any size are too small to fill a GPU."""
     sizes = _size(first), _size(second)
-    return first.kind == second.kind and (sizes[0] == sizes[1] or not (sizes[0].rate or sizes[1].rate))
+    return first.kind == second.kind and (sizes[0] == sizes[1] or not first.mix or not (sizes[0].rate or sizes[1].rate))
 
 
 def _sources(lane: Lane) -> set[Step]:

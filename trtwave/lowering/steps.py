@@ -15,6 +15,7 @@ CELL = 8
 """The channels in 16 bytes of fp16. A signal is stored in planes of that many."""
 MAX_TERMS = 4
 MAX_LANES = 4
+AUDIO_TAPS = 8
 
 Kind = IntEnum("Kind", "READ EMBED DENSE DEPTHWISE POINTWISE ANTIALIAS NORMALISE AUDIO", start=0)
 
@@ -34,6 +35,8 @@ class Term(NamedTuple):
     """The rows that each stored row stands for, or 0 for a vector."""
     broadcast: bool = False
     """Its first channel stands for all."""
+    snaked: bool = False
+    """It is the step's second result."""
 
 
 class Norm(NamedTuple):
@@ -76,7 +79,19 @@ class Mix:
     def whole(self) -> "Step | None":
         """The step, if the mix has one term that is all of that step's result, row for row."""
         term, *others = self.terms
-        return None if others or term.repeat != 1 or term.broadcast or term.step.result != self.signal else term.step
+        return (
+            None
+            if others or term.repeat != 1 or term.broadcast or term.snaked or term.step.result != self.signal
+            else term.step
+        )
+
+    @property
+    def leak(self) -> tuple[float, float] | None:
+        """The scale and the slope, if the sum passes through no more than these, and they are the same for all."""
+        scale, shift = self.scale_and_shift()
+        slope = self.parameters[0] if self.function == "leaky_relu" else np.ones(1)
+        is_uniform = not (np.ptp(scale) or np.ptp(slope) or shift.any()) and scale[0] > 0
+        return (float(scale[0]), float(slope[0])) if is_uniform and self.function in (None, "leaky_relu") else None
 
     def scale_and_shift(self) -> tuple[Floats, Floats]:
         return self.affine or (np.ones(self.signal.channels, np.float32), np.zeros(self.signal.channels, np.float32))
@@ -94,6 +109,8 @@ class Step:
     residual: Term | None = None
     slope: float = 1.0
     """The result is stored as its leaky ReLU of this slope."""
+    snake: tuple[Floats, ...] = field(default=(), repr=False)
+    """The parameters of a Snake, through which the step gives a second result."""
 
     weight: Floats = field(default_factory=lambda: np.empty((0, 0, 1), np.float32), repr=False)
     """A convolution's is [columns, inputs, taps], and an embedding's [the input's channels, codes, channels]."""

@@ -37,7 +37,7 @@ def _rows_read(step: Step, mix: Mix) -> tuple[int, int]:
     if step.kind == Kind.NORMALISE:  # The engine then counts every frame as wanted.
         return 0, max(extra, 0)
     stride = step.stride if step.kind == Kind.POINTWISE else 1
-    span = lead + trail if step.kind == Kind.ANTIALIAS else step.span
+    span = lead + trail if step.kind == Kind.ANTIALIAS or mix is step.factor else step.span
     before, after = before * stride + lead, after * stride + span - lead
     if mix.mode == "constant":
         return before, after

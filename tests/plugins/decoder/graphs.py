@@ -168,10 +168,11 @@ def codec(channels, strides=(3, 2), depthwise=False):
     for stride in strides:
         crop = None if depthwise else (-(-stride // 2),) * 2
         x = b.transposed(b.activation(x, "snake"), channels := channels // 2, stride, crop=crop)
+        b.ops[-1].weight[...] *= 0.7  # Snake adds to a signal, which would otherwise grow with every stage.
         if depthwise:
             x = b.add(x, b.op(ops.Multiply, (b.drawn(1, b.signal(x).rate), b.conv(x, gain=0.3))))
         for dilation in 1, 3, 9:
-            y = b.conv(b.activation(x, "snake"), None, 7, dilation, depthwise=depthwise)
+            y = b.conv(b.activation(x, "snake"), None, 7, dilation, depthwise=depthwise, gain=0.7)
             x = b.add(x, b.conv(b.activation(y, "snake"), gain=0.4))
     return b.audio(b.activation(x, "snake"))
 
@@ -238,6 +239,8 @@ def random_graph(seed):
                 *b.pick(((1, -1), "constant"), ((1, 1), "replicate"), ((-1, 0), "constant")),
             ),
             lambda x=x: b.anti_aliased(x),
+            lambda x=x: b.add(x, b.conv(b.activation(taps(b.activation(x, "snake")), "snake"), gain=0.5)),
+            lambda x=x: b.add(x, b.op(ops.Multiply, (b.conv(x, gain=0.5), b.activation(b.conv(x, 1), "tanh")))),
             lambda x=x: activated(x),
             lambda x=x, rate=rate, extra=extra: x if extra else b.add(x, b.affine(b.drawn(1, rate), 0.3)),
             lambda x=x, rate=rate, extra=extra, channels=channels: (

@@ -5,6 +5,9 @@ namespace trtwave {
 inline int lane() { return threadIdx.x % 32; }
 inline int quad_lane() { return threadIdx.x % 4; }
 inline uint32_t shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
+inline void store_if(bool wanted, uint32_t* address, uint32_t value) {
+  if (wanted) *address = value;
+}
 inline void prefetch_to_l1(const void*) {}
 
 struct Pair {
