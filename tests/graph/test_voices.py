@@ -25,6 +25,7 @@ from trtwave.errors import InputError
 from trtwave.graph import ops
 from trtwave.graph.names import kind_of
 from trtwave.models.registry import load_checkpoint
+from trtwave.verify.fp16 import HalfModel
 
 MEDIUM, HIGH = "en_US/ljspeech/medium/en_US-ljspeech-medium", "en_GB/cori/high/en_GB-cori-high"
 EXAMPLE = Path(__file__).parents[2] / "examples/piper_stream.py"
@@ -85,6 +86,12 @@ def test_pipers_encoder_and_engine_together_are_the_voice(piper):
 def test_a_piper_voice_of_v1s_sizes_is_read():
     voice = download(HIGH)
     assert snr(own_audio(voice, hello(voice)), audio_of(load_checkpoint(voice), hello(voice))) >= 90
+
+
+def test_pipers_flow_is_not_rounded_in_fp16(piper):
+    voice = download(MEDIUM)
+    audio, _ = HalfModel(load_checkpoint(piper / "weights.safetensors"))(run(piper / "encoder.onnx", hello(voice)))
+    assert snr(own_audio(voice, hello(voice)), audio[0]) >= 52  # With the flow in fp16, it is about 45.
 
 
 def test_kokoro_is_split_after_its_harmonic_source(shared):

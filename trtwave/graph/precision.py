@@ -9,14 +9,11 @@ _LINEAR = ops.Select, ops.Join, ops.Add, ops.Affine, ops.Pad, ops.Repeat
 
 def halved(graph: Graph) -> set[str]:
     """The convolutions of signals, and the plain steps between them. Vectors, the start and the end stay in fp32."""
-    feeding: set[str] = set()
-    for op in reversed(graph.ops):
-        if isinstance(op, _CONVOLUTIONS) or op.name in feeding:
-            feeding.update(op.inputs)
-    names, unrounded = set[str](), _unrounded(graph)
+    feeding = _upstream(graph, {op.name for op in graph.ops if isinstance(op, _CONVOLUTIONS)})
+    names, unrounded, flow = set[str](), _unrounded(graph), in_flow(graph)
     for op in graph.ops:
         between = op.name in feeding and op.name not in unrounded and _is_plain(op) and not names.isdisjoint(op.inputs)
-        if graph.signals[op.name].rate and (isinstance(op, _CONVOLUTIONS) or between):
+        if graph.signals[op.name].rate and op.name not in flow and (isinstance(op, _CONVOLUTIONS) or between):
             names.add(op.name)
     return names
 
@@ -29,6 +26,23 @@ def split(graph: Graph) -> set[str]:
     """
     unrounded = _unrounded(graph)
     return {op.name for op in graph.ops if isinstance(op, ops.Conv) and not op.depthwise and op.inputs[0] in unrounded}
+
+
+def in_flow(graph: Graph) -> set[str]:
+    """What changes a caller's input at the frame rate before a convolution reads it, as the flow of a VITS does.
+
+    Its errors are amplified as the input's rounding is: in fp16, it costs Piper's voices 10 to 14 dB.
+    """
+    return {name for name in _upstream(graph, split(graph)) if graph.signals[name].rate == 1}
+
+
+def _upstream(graph: Graph, readers: set[str]) -> set[str]:
+    """The signals on which some operations depend."""
+    names: set[str] = set()
+    for op in reversed(graph.ops):
+        if op.name in readers or op.name in names:
+            names.update(op.inputs)
+    return names
 
 
 def _unrounded(graph: Graph) -> set[str]:

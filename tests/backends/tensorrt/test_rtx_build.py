@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.graph.decoders import made
+from tests.graph.decoders import DECODERS, made
 from trtwave.backends.interface import Artifacts, Job
 from trtwave.backends.memory import Footprint
 from trtwave.backends.tensorrt import build, process
@@ -102,7 +102,7 @@ def test_a_missing_library_gets_the_command_that_installs_it(small_model, monkey
     assert reason == "polygraphy is not installed: pip install tensorrt-rtx polygraphy"
 
 
-@pytest.mark.parametrize("name", ["Reflecting", "Codec"])
+@pytest.mark.parametrize("name", DECODERS)
 def test_a_decoder_gets_a_plan_for_its_own_inputs_and_shortest_utterance(rtx, name, tmp_path):
     module = made(name)
     model = Decoder.from_module(module, module.example(20))

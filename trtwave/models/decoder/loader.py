@@ -3,11 +3,9 @@
 from pathlib import Path
 
 from trtwave.checkpoints.containers import Contents
+from trtwave.models.decoder.spec import SOURCE
 from trtwave.models.interface import Hints, Loader, Model, Spec
 from trtwave.torchfile.source import opened
-
-SOURCE = "trtwave.source"
-"""The entry that holds an ONNX model: in a saved decoder its bytes, less the weights, and otherwise its path."""
 
 _ONNX = "ONNX model"
 _IR_VERSION, _LATER_FIELDS = 0x08, b"\x12\x1a\x22\x28\x32\x3a\x42"

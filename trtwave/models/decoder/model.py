@@ -31,9 +31,8 @@ from trtwave.models.decoder.check import check
 from trtwave.models.decoder.deployable import DeployableDecoder, GraphPeer
 from trtwave.models.decoder.derive import spec_of
 from trtwave.models.decoder.examples import Utterance, check_example, example_for, typical
-from trtwave.models.decoder.loader import SOURCE
 from trtwave.models.decoder.reference import ModulePeer, ModuleReference, OnnxReference, SourceReference
-from trtwave.models.decoder.spec import DecoderSpec, Features
+from trtwave.models.decoder.spec import SOURCE, DecoderSpec, Features
 from trtwave.models.decoder.trace import Call, traced
 from trtwave.models.interface import Model
 from trtwave.models.reference import Reference

@@ -13,6 +13,9 @@ from trtwave.models.noise import noise
 Features = Literal["log-mel", "latents"]
 """What the lead input holds: a mel that the model's mel settings describe, or anything else."""
 
+SOURCE = "trtwave.source"
+"""The entry of a checkpoint that holds an ONNX model: its bytes, less the weights, in a saved decoder, or its path."""
+
 NOISE_STRIDE = 1 << 48
 """Noise input k takes the seed's sample number `k * NOISE_STRIDE + row * channels + channel`."""
 
