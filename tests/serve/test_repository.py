@@ -11,6 +11,8 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Traits
 from trtwave.bundle.shapes import Shape
 from trtwave.cli.main import main
+from trtwave.errors import EngineError
+from trtwave.serve.config import voices_in
 
 VERSION_1 = Path(__file__).parents[1] / "bundle/version1"
 
@@ -100,3 +102,8 @@ def test_plans_that_triton_could_not_load_are_refused(add_plan, tmp_path, capsys
     assert "has no tensorrt engine" in capsys.readouterr().err
     assert main(["serve", str(VERSION_1), "--plans"]) == 2
     assert not (tmp_path / "out").exists()
+
+
+def test_an_export_of_a_later_release_is_refused():
+    with pytest.raises(EngineError, match="version 3, and this trtwave reads up to 2"):
+        voices_in({"parameters": {"trtwave_version": {"string_value": "3"}}})
