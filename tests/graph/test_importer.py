@@ -1,6 +1,7 @@
 """The ways in which models are written and exported, and what is refused."""
 
 import copy
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -263,3 +264,56 @@ def test_the_peer_is_the_source_for_a_whole_batch(name, tmp_path):
     assert snr(expected, decoders[1].peer().infer(**inputs)) >= 90
     own = decoders[0].peer(dtype=torch.float64).infer(**inputs)
     assert (snr(expected, own) >= 90) == (not decoders[0].spec.noise)  # A module draws its own noise.
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, m: x + m.a * x.new_empty(x.shape[0], 1, x.shape[2]).normal_(),
+        lambda x, m: (
+            torch.randn(3),
+            x + 0.1 * torch.randn_like(x.transpose(1, 2)).transpose(1, 2),
+            torch.randn_like(x),
+        )[1],
+        lambda x, m: (y := m.conv(x)) + 0.1 * torch.randn_like(y),
+    ],
+    ids=["in place", "among unused draws", "on a shortened signal"],
+)
+def test_noise_becomes_an_input_however_it_is_drawn(step):
+    decoder = traced(around(step))
+    (noise,), inputs = decoder.spec.noise, decoder.example() | decoder.spec.draw(3, 1.0, 20)
+    audio = decoder.reference().infer(**inputs)
+    assert snr(audio, decoder.deployable("fp32").infer(**inputs)) >= 90
+    assert snr(audio, decoder.reference().infer(**inputs | {noise.name: 0 * inputs[noise.name]})) < 40
+
+
+def test_inputs_keep_the_names_that_an_exporter_made_up(tmp_path):
+    class Unnamed(Around):
+        def forward(self, x, gain):
+            return self.post(self.pre(x)) * gain
+
+    module, example = well_scaled(Unnamed(None)), (randn(1, 5, 12), torch.tensor(0.5))
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, example, tmp_path / "model.onnx", dynamo=False)
+    names = [each.name for each in onnx.load(tmp_path / "model.onnx").graph.input]
+    assert not all(map(str.isidentifier, names))
+    bundle = trtwave.build(tmp_path / "model.onnx", tmp_path / "bundle", sample_rate=8000, arch="cpu")
+    mel = randn(1, 5, 31)
+    with trtwave.load(bundle, device="cpu") as vocoder:
+        audio = vocoder(dict(zip(names, (mel[0].numpy(), 0.7), strict=True)))
+    assert snr(module(mel, 0.7).detach().ravel(), audio) >= 90
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_damaged_file_is_refused_or_read_and_never_crashes(seed, tmp_path):
+    whole, rng = exported(made("Codec"), tmp_path / "model.onnx").read_bytes(), np.random.default_rng(seed)
+    refused = 0
+    for _ in range(25):
+        damaged = bytearray(whole)
+        damaged[rng.integers(3, 6000)] = rng.integers(256)
+        (tmp_path / "model.onnx").write_bytes(damaged)
+        try:
+            load_checkpoint(tmp_path / "model.onnx")
+        except InputError:
+            refused += 1
+    assert refused > 5

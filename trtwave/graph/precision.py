@@ -49,7 +49,9 @@ def _unrounded(graph: Graph) -> set[str]:
     """The signals that a caller's floats reach through no convolution or activation, as through a flow's couplings."""
     names = {each.name for each in graph.given if each.rate and each.limit is None}
     for op in graph.ops:
-        if isinstance(op, _LINEAR) and not names.isdisjoint(op.inputs):
+        # A product with a mask of one channel passes on its other input.
+        wide = [name for name in op.inputs if graph.signals[name].channels > 1] if isinstance(op, ops.Multiply) else []
+        if not names.isdisjoint(op.inputs if isinstance(op, _LINEAR) else wide):
             names.add(op.name)
     return names
 

@@ -100,6 +100,8 @@ def normalised(builder: Builder, node: Node) -> Value:
         return "x" if isinstance(value, View) and value.same(x) else None
 
     match node.kind, *map(role, node.inputs):
+        case (("Cast" | "Identity"), _):
+            return moment
         case "Sub", "x", "mean":
             return replace(moment, step="centred")
         case ("Mul", "centred", "centred") | ("Pow", "centred", 2):

@@ -25,6 +25,8 @@ def identity(builder: Builder, node: Node) -> Value:
 
 @rule("Cast", "CastLike")
 def cast(builder: Builder, node: Node) -> Value:
+    if isinstance(node.inputs[0], Excerpt):
+        return node.inputs[0]
     if node.kind == "Cast":
         kind = onnx.helper.tensor_dtype_to_np_dtype(node.get("to")).kind
     elif isinstance(like := node.tensor(1), Known):

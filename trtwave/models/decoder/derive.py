@@ -1,5 +1,6 @@
 """Derives a decoder's spec from its graph."""
 
+from trtwave.bundle.cases import AUDIO
 from trtwave.bundle.shapes import Context
 from trtwave.errors import InputError
 from trtwave.graph import listing, ops, reach
@@ -13,6 +14,8 @@ def spec_of(graph: Graph, min_frames: int, title: str, features: Features) -> De
     convolutions = [op for op in graph.ops if isinstance(op, ops.Conv | ops.TransposedConv)]
     if not convolutions:
         raise InputError("the model has no convolution, expected a convolutional decoder")
+    if any(each.name == AUDIO for each in graph.given):
+        raise InputError(f"one of the model's inputs is named {AUDIO!r}, as an engine's result is; rename it")
     min_frames = max(min_frames, reach.min_frames(graph))
     return DecoderSpec(
         title=title,

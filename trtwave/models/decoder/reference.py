@@ -1,13 +1,13 @@
 """A decoder's source, which takes the engine form and given noise. It owes nothing to the graph, which it judges."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from trtwave.errors import InputError
 from trtwave.graph.importer.binding import Binding, Draw
 from trtwave.graph.importer.source import Session
 from trtwave.models.decoder.trace import Call
@@ -59,7 +59,7 @@ class ModuleReference(SourceReference):
     def run(self, given: Mapping[str, Tensor], noise: Mapping[str, Tensor]) -> Tensor:
         if not noise:
             return self.call.named(given)
-        with _GivenNoise(iter(noise.values())):
+        with _GivenNoise(noise.values()):
             return self.call.named(given)
 
     def _input_like(self) -> Tensor:
@@ -76,20 +76,24 @@ class ModulePeer(ModuleReference):
 
 
 class _GivenNoise(TorchFunctionMode):
-    """Answers each of a module's Gaussian draws with the next of the given tensors."""
+    """Answers a module's Gaussian draws with the given tensors, in order. A draw that the graph lacks gets zeros."""
 
-    def __init__(self, draws: Iterator[Tensor]) -> None:
+    def __init__(self, draws: Iterable[Tensor]) -> None:
         super().__init__()
-        self._draws = draws
+        self._draws = deque(draws)
+        self._device = self._draws[0].device
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        if func not in (torch.randn, torch.randn_like):
-            return func(*args, **kwargs or {})
-        # The draw is made all the same, for its shape and type, but from no generator that the caller could notice.
-        drawn = func(*args, **{**(kwargs or {}), "device": "meta"})
-        given = next(self._draws, None)
-        if given is None or given.shape != drawn.shape:
-            raise InputError(f"the module draws noise {list(drawn.shape)} that its audio does not depend on")
-        return given.to(drawn.dtype)
+        if func is Tensor.normal_ and len(args) == 1 and not kwargs:
+            return args[0].copy_(self._next(args[0]))
+        if func in (torch.randn, torch.randn_like):
+            # On the meta device a draw has its shape and type, and uses no generator.
+            return self._next(func(*args, **{**(kwargs or {}), "device": "meta"}))
+        return func(*args, **kwargs or {})
+
+    def _next(self, like: Tensor) -> Tensor:
+        if self._draws and self._draws[0].shape == like.shape:
+            return self._draws.popleft().to(like.dtype)
+        return torch.zeros_like(like, device=self._device)
