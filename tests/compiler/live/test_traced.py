@@ -340,18 +340,33 @@ def test_dac_decodes_codes_or_latents_and_its_forward_uses_the_engine(transforme
     assert snr(expected, module(audio).audio_values) > 90
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_on_a_gpu_a_traced_module_is_never_stale(dtype):
+ENGINES = [
+    pytest.param("cpu", {"precision": "fp16"}, id="cpu"),
+    pytest.param("cuda", {"backend": "cuda", "options": {"no_tune": True}}, id="cuda", marks=pytest.mark.gpu),
+]
+
+
+@pytest.mark.parametrize(("device", "engine"), ENGINES)
+def test_an_fp16_engine_follows_a_cast_and_is_never_stale(device, engine):
     torch.manual_seed(0)
-    module = well_scaled(Snac(replace(SNAC, latents=64, channels=256, strides=(4, 2)), (2, 1))).cuda()
-    codes = [each.cuda() for each in example(module, 30, 2)]
+    module = well_scaled(Snac(replace(SNAC, latents=16, channels=64, strides=(4, 2)), (4, 2, 1))).to(device)
+    codes = [each.to(device) for each in example(module, 30, 2)]
     expected = seeded(module, codes).cpu()
-    trtwave.compile(module, [codes], backend="cuda", profile=PROFILE, options={"no_tune": True})
-    audio = seeded(module.to(dtype), codes)
-    assert (audio.dtype, audio.device) == (dtype, codes[0].device)
-    assert snr(expected, audio.cpu()) > 45
+    compiled(module, [codes], device=device, **engine)
+    for dtype in (torch.float32, torch.float16):
+        audio = seeded(module.to(dtype), codes)
+        assert (audio.dtype, audio.device) == (dtype, codes[0].device)
+        assert snr(expected, audio.cpu()) > 45
     for each in module.post.parameters():
         each.data.neg_()
     with pytest.warns(TrtwaveWarning, match="weights have changed"):
         assert snr(-expected, seeded(module, codes).cpu()) > 45
+
+
+@pytest.mark.parametrize(("device", "engine"), ENGINES)
+def test_kokoro_on_an_fp16_engine(device, engine):
+    module = Kokoro().to(device)
+    module.generator.stft.window = module.generator.stft.window.to(device)
+    inputs = [each.to(device) for each in module.example(2, 30)]
+    expected = seeded(module, *inputs).cpu()
+    assert snr(expected, seeded(compiled(module, inputs, device=device, **engine), *inputs).cpu()) > 45
