@@ -23,17 +23,17 @@ from trtwave.tuning.timer import wall_clock
 
 _PHONE: dict[str, Any] = {"sample_rate": 8000, "encoding": "mulaw"}
 _STUDIO: dict[str, Any] = {"sample_rate": 48000, "encoding": "int16"}
+_RUNS, _ENOUGH_MS = 5, 400
+"""After one run to warm up, a time is the median of this many runs, or of as few as take this long."""
 
 
 class Load(NamedTuple):
     utterances: int = 256
     frames: int = 257
     files: int = 1000
-    runs: int = 3
-    """Each time is the median of this many, after one run to warm up."""
 
 
-CPU_LOAD = Load(2, 65, 4, 1)
+CPU_LOAD = Load(2, 65, 4)
 
 
 class Interface(msgspec.Struct, frozen=True):
@@ -54,14 +54,22 @@ def measure_interfaces(
     """`to_gpu` makes a GPU tensor of a NumPy array."""
     load = load._replace(frames=max(load.frames, vocoder.spec.min_frames))
     heard, speeds = load.frames * frame_seconds(vocoder), {}
-    with progress.step("Timing each interface"):
-        for name, work in _cases(vocoder, speech, load, to_gpu):
-            _, *times = (wall_clock(work)() for _ in range(1 + load.runs))
-            speeds[name] = 1000 * load.utterances * heard / statistics.median(times)
+    for name, work in _cases(vocoder, speech, load, to_gpu):
+        with progress.step(f"Timing: {name}"):
+            speeds[name] = 1000 * load.utterances * heard / _median_ms(work)
+    with progress.step("Timing: trtwave infer"):
         seconds = _infer_seconds(vocoder, bundle, speech, load)
         speeds[f"trtwave infer of {load.files:,} files, less its start"] = load.files * heard / seconds
     base = next(iter(speeds.values()))
     return [Interface(name, speed, speed / base) for name, speed in speeds.items()]
+
+
+def _median_ms(work: Callable[[], object]) -> float:
+    work()
+    times: list[float] = []
+    while len(times) < _RUNS and sum(times) < _ENOUGH_MS:
+        times.append(wall_clock(work)())
+    return statistics.median(times)
 
 
 def _cases(
