@@ -3,14 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from trtwave.models.interface import Model
 from trtwave.models.reference import Reference, assign, conv1d
-from trtwave.models.waveglow.model import WaveGlow
+from trtwave.models.waveglow.spec import WaveGlowSpec
 
 
 class ReferenceFlow(nn.Module):
     """One flow, backwards: undoes the affine coupling, then the 1x1 convolution."""
 
-    def __init__(self, model: WaveGlow, k: int) -> None:
+    def __init__(self, model: Model[WaveGlowSpec], k: int) -> None:
         super().__init__()
         layers, dilations = range(model.spec.layers), model.spec.dilations
         self.width, self.swapped = model.spec.flows[k].width, model.spec.flows[k].swapped
@@ -48,7 +49,7 @@ class ReferenceFlow(nn.Module):
 class WaveGlowReference(Reference):
     """The whole model. On the CPU in float32 it shares the model's memory."""
 
-    def __init__(self, model: WaveGlow) -> None:
+    def __init__(self, model: Model[WaveGlowSpec]) -> None:
         super().__init__()
         self.spec = spec = model.spec
         self.upsample = nn.ConvTranspose1d(spec.bands, spec.bands, spec.upsample_kernel, spec.hop, device="meta")

@@ -19,7 +19,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.models.waveglow.model import WaveGlow
+from trtwave.models.interface import Model
+from trtwave.models.waveglow.spec import WaveGlowSpec
 
 Array = NDArray[np.float32]
 
@@ -55,7 +56,7 @@ class RewrittenFlow:
     """[2 h, 2 h]: undoes the flow's 1x1 convolution."""
 
 
-def rewrite_flow(model: WaveGlow, k: int) -> RewrittenFlow:
+def rewrite_flow(model: Model[WaveGlowSpec], k: int) -> RewrittenFlow:
     """Flow `k` with both rewrites applied. Products are computed in float64 and rounded once."""
 
     def pointwise(name: str) -> tuple[Array, Array]:

@@ -1,14 +1,12 @@
 """WaveGlow's compiled kernels."""
 
 import ctypes
-from typing import cast
 
 from trtwave.bundle.shapes import Shape
 from trtwave.models.interface import Model
 from trtwave.models.native.kernels import LayerPeers, Library, Packed
 from trtwave.models.native.launcher import Bytes, check
 from trtwave.models.waveglow.cuda import launcher, packing
-from trtwave.models.waveglow.model import WaveGlow
 from trtwave.models.waveglow.spec import WaveGlowSpec
 
 FOLDED, LOW_MEMORY = "folded", "low-memory"
@@ -27,7 +25,7 @@ class WaveGlowLibrary(Library[WaveGlowSpec]):
 
     @classmethod
     def pack(cls, model: Model[WaveGlowSpec]) -> Packed:
-        return packing.pack_model(cast(WaveGlow, model))
+        return packing.pack_model(model)
 
     @property
     def gap(self) -> int:

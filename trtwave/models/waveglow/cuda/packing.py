@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.checkpoints.weights import as_half
+from trtwave.models.interface import Model
 from trtwave.models.native.kernels import outside_limits
 from trtwave.models.waveglow.cuda.launcher import BLOCK, padded
-from trtwave.models.waveglow.model import WaveGlow
 from trtwave.models.waveglow.rewrites import rewrite_flow
 from trtwave.models.waveglow.spec import WaveGlowSpec
 
@@ -57,7 +57,7 @@ def mel_centre(bands: int) -> NDArray[np.float64]:
     return np.linspace(-2, -6, bands, endpoint=False)
 
 
-def pack_model(model: WaveGlow) -> dict[str, NDArray[Any]]:
+def pack_model(model: Model[WaveGlowSpec]) -> dict[str, NDArray[Any]]:
     """Every array that `Kernels` takes, by name."""
     arrays: dict[str, NDArray[Any]] = {"upsampler": pack_upsampler(model)}
     for k in range(len(model.spec.flows)):
@@ -65,12 +65,12 @@ def pack_model(model: WaveGlow) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def pack_upsampler(model: WaveGlow) -> NDArray[np.float16]:
+def pack_upsampler(model: Model[WaveGlowSpec]) -> NDArray[np.float16]:
     blocks = [_blocks(_pad(matrix, padded(len(matrix)), axis=0)) for matrix in _upsampler(model)]
     return as_half(np.concatenate(blocks), "the upsampler")
 
 
-def pack_flow(model: WaveGlow, k: int) -> PackedFlow:
+def pack_flow(model: Model[WaveGlowSpec], k: int) -> PackedFlow:
     flow, channels = rewrite_flow(model, k), padded(model.spec.channels)
     steady = np.einsum("pfw,w->pf", _upsampler(model), np.tile(mel_centre(model.spec.bands), model.spec.window))
     steady += np.repeat(model.weights["upsample.bias"], model.spec.group)
@@ -93,7 +93,7 @@ def pack_flow(model: WaveGlow, k: int) -> PackedFlow:
     )
 
 
-def _upsampler(model: WaveGlow) -> Array:
+def _upsampler(model: Model[WaveGlowSpec]) -> Array:
     """For each phase, the matrix from a window of mel (frames back, band) to its features (band, sample)."""
     spec = model.spec
     weight = _pad(model.weights["upsample.weight"], spec.window * spec.hop)

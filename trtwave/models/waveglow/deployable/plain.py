@@ -8,20 +8,20 @@ from torch import Tensor, nn
 
 from trtwave.core.precision import Precision
 from trtwave.models.deployable import DTYPES, Cast, Conv, Deployable, Pad, Step, buffer
+from trtwave.models.interface import Model
 from trtwave.models.waveglow.deployable.flows import DeployedWaveGlow, Flow, halves
-from trtwave.models.waveglow.model import WaveGlow
 from trtwave.models.waveglow.rewrites import RewrittenFlow, RewrittenLayer, rewrite_flow
 from trtwave.models.waveglow.spec import WaveGlowSpec
 
 
-def plain_module(model: WaveGlow, precision: Precision) -> Deployable:
+def plain_module(model: Model[WaveGlowSpec], precision: Precision) -> Deployable:
     return PlainWaveGlow(model, DTYPES[precision]).rounded(precision)
 
 
 class PlainWaveGlow(DeployedWaveGlow):
     """The model in standard operators."""
 
-    def __init__(self, model: WaveGlow, dtype: torch.dtype) -> None:
+    def __init__(self, model: Model[WaveGlowSpec], dtype: torch.dtype) -> None:
         spec = model.spec
         super().__init__(spec, [PlainFlow(spec, k, rewrite_flow(model, k), dtype) for k in range(len(spec.flows))])
         self.mel, self.upsample = Step(lambda mel: mel, to=dtype), Upsampler(model)
@@ -40,7 +40,7 @@ class Upsampler(Conv):
     band and each sample of the hop: one dense product, in place of a kernel with a stride of 256.
     """
 
-    def __init__(self, model: WaveGlow) -> None:
+    def __init__(self, model: Model[WaveGlowSpec]) -> None:
         spec, (weight, bias) = model.spec, model.conv("upsample")
         rows = spec.group if spec.period == 1 else 1
         weight = np.pad(weight, [(0, 0), (0, 0), (0, spec.window * spec.hop - spec.upsample_kernel)])

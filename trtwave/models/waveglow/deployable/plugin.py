@@ -8,13 +8,14 @@ from typing import Any
 from torch import Tensor
 
 from trtwave.models.deployable import Deployable, Plugin
+from trtwave.models.interface import Model
 from trtwave.models.waveglow.cuda import packing
 from trtwave.models.waveglow.cuda.launcher import FORMAT_VERSION, NAMESPACE, padded
 from trtwave.models.waveglow.deployable.flows import DeployedWaveGlow, Flow
-from trtwave.models.waveglow.model import WaveGlow
+from trtwave.models.waveglow.spec import WaveGlowSpec
 
 
-def plugin_module(model: WaveGlow, portable: bool) -> Deployable:
+def plugin_module(model: Model[WaveGlowSpec], portable: bool) -> Deployable:
     spec = model.spec
     fields = {
         "plugin_namespace": NAMESPACE,
@@ -33,7 +34,7 @@ def plugin_module(model: WaveGlow, portable: bool) -> Deployable:
 
 
 class PluginFlow(Flow):
-    def __init__(self, model: WaveGlow, k: int, fields: dict[str, Any]) -> None:
+    def __init__(self, model: Model[WaveGlowSpec], k: int, fields: dict[str, Any]) -> None:
         packed, half_width = packing.pack_flow(model, k), model.spec.flows[k].width // 2
         super().__init__(model.spec, k, packed.inverse)
         own = {"half_width": half_width, "matrices": packed.matrices, "biases": packed.biases}
