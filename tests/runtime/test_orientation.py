@@ -80,8 +80,10 @@ def test_a_stream_holds_unclear_squares_until_a_later_piece_decides(quiet_start,
 
 def test_a_refused_or_empty_piece_does_not_turn_a_stream(echo, speech, quiet_start):
     live = echo.open_stream()
+    with pytest.raises(InputError, match="NaN"):
+        live.push(speech.T * np.nan)
     audios = [live.push(np.empty((0, 80))), live.push(quiet_start[:, :10]), live.push(np.empty((0, 80)))]
-    for bad, message in (speech.T * np.nan, "NaN"), (speech.T, "is transposed, and those before it were upright"):
+    for bad, message in (speech * np.nan, "NaN"), (speech.T, "is transposed, and those before it were upright"):
         with pytest.raises(InputError, match=message):
             live.push(bad)
     audios += [*map(live.push, cut(quiet_start[:, 10:], [80])), live.finish()]

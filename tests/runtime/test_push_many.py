@@ -311,3 +311,15 @@ def test_a_push_that_fails_behind_a_later_one_ends_its_stream(echo, mels):
             await live.apush(mels[0])
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_large_step_runs_in_parts_and_still_advances_all_or_none(echo, engine, mels, is_async):
+    crowd = np.tile(mels, (20, 1, 1))
+    streams, bad = [echo.open_stream() for _ in crowd], crowd.copy()
+    for value, error in (np.nan, InputError), (1.75, EngineError):
+        bad[150, 9, 9] = value
+        with pytest.raises(error):
+            push_many(echo, is_async, streams, bad, True)
+    assert np.array_equal(push_many(echo, is_async, streams, crowd, True), echoed(crowd))
+    assert (echo.stats().waiting, echo.stats().open_streams) == (0, 0)

@@ -26,6 +26,8 @@ class Work:
     """Whether it is a whole call."""
     callers: int = 1
     """How many calls or streams it counts as, towards the bound on the queue."""
+    follows: bool = False
+    """Whether its caller has just queued other work, so that finding the engine busy is no sign of contention."""
     stops: dict[int, int] | None = None
     """If its batches are fixed, and shared with nobody: where each stops, by the index at which it starts."""
     outcomes: list[Outcome] = field(default_factory=list)

@@ -56,6 +56,17 @@ def invalid_values(reader: InputReader, inputs: Mapping[str, Array], subject: st
     return None
 
 
+def invalid_streams(reader: InputReader, inputs: Mapping[str, Array], rows: int) -> dict[int, InputError]:
+    """By index, the errors of the streams whose host arrays are not valid. Each has `rows` adjacent rows of them."""
+    errors: dict[int, InputError] = {}
+    for row in range(0 if are_valid(reader, inputs) else len(inputs[reader.lead.name])):
+        subject = reader.subject(row % rows if rows > 1 else None)
+        if error := invalid_values(reader, {name: each[row] for name, each in inputs.items()}, subject):
+            error.index = row // rows
+            errors.setdefault(row // rows, error)
+    return errors
+
+
 def saturation_notice(samples: int) -> str | None:
     if not samples:
         return None

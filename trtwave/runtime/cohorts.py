@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtwave.errors import InputError
-from trtwave.runtime.step import Step, group
+from trtwave.runtime.step import Step, commit, group
 from trtwave.runtime.threads import resolve
 from trtwave.runtime.utterance import BROKEN, CLOSED, Utterance
 
@@ -82,7 +82,7 @@ class _Flight:
             for index, error in self._step.errors().items():
                 resolve(seats[index].ended, error)
             indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
-            for index, audio in zip(indices, self._step.commit(indices) if indices else (), strict=True):
+            for index, audio in zip(indices, commit([(self._step, indices)])[0], strict=True):
                 seats[index].utterance.ready.append(audio)
                 seats[index].ended.set_result(None)
         except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.

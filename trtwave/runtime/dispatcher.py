@@ -43,7 +43,7 @@ class Dispatcher:
         """Queues work, with `lock` held. An interrupt at any point leaves at worst a needless run of the thread."""
         self._thread.start()
         self._waker.start()
-        if self.active or not self._is_turn_free():
+        if not work.follows and (self.active or not self._is_turn_free()):
             self._contended_until = time.monotonic() + _CONTENDED_SECONDS
         if not self.active:
             self._thread.submit(self._dispatch)

@@ -1,7 +1,7 @@
 """Checks what a caller gives for a model's inputs, and converts it to the engine form."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,17 +134,20 @@ class InputReader:
                 "`trtwave.load(frames_first=True)` or `trtwave.load(frames_first=False)`."
             )
 
-    def convert(self, given: Given, arrays: Arrays = HOST, *, copy: bool = False, batched: bool = True) -> EngineForm:
-        """Contiguous float32 [batch, channels, length] in `arrays`. Without `copy` it may be the caller's memory.
+    def convert(
+        self, given: Given, arrays: Arrays = HOST, cast: Callable[[Array], Array] | None = None, *, batched: bool = True
+    ) -> EngineForm:
+        """The inputs as [batch, channels, length] in `arrays`, each through `cast`, by default `arrays.float32`.
 
         Unless it is to be `batched`, an utterance that came without a batch axis gets none.
         """
+        cast = cast or arrays.float32
         converted, batch = EngineForm(), (given.batch or 1,) if batched or given.batch else ()
         for name, array in given.inputs.items():
             owner, each = given.owner if name == self.lead.name else arrays_of(array), self.inputs[name]
             if owner is not arrays:
                 array = arrays.adopt(array, owner)
-            array = arrays.copy(array) if copy else arrays.float32(array)
+            array = cast(array)
             if not each.rate and batch > (1,) and math.prod(array.shape) == each.channels:
                 array = arrays.join([arrays.reshaped(array, (1, each.channels))] * batch[0], 0)
             shape = (*batch, each.channels, each.length(given.frames))

@@ -2,17 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
+from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
 from trtwave.runtime.planner import Plan, Planner
-from trtwave.runtime.step import Step, group
+from trtwave.runtime.scheduler import Order
+from trtwave.runtime.step import Step, commit, group
 from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance, add_piece, add_rows
 
 NOTHING = object()
@@ -20,6 +21,8 @@ NOTHING = object()
 
 _STACKED_PIECES = 4
 """From this many on, pieces of one shape are stacked and read as one."""
+_PLANNED_STREAMS = 64
+"""The engine starts on the work of this many streams while that of the others is prepared."""
 
 
 class Push:
@@ -33,13 +36,16 @@ class Push:
         self._taken: list[tuple[Sequence[Utterance], Sequence[Part | None]]] = []
         self._ending: list[Utterance] = []
         self._steps: list[tuple[list[int], Step]] = []
+        self._planned: list[Plan] = []
 
     def run(self) -> list[Array]:
         try:
             self._take(copy=False)
-            plan, arrays, stream = self._plan()
-            self._planner.scheduler.run(plan.work, arrays, stream)
-            audios = self._complete(plan)
+            if len(self._utterances) < 2 * _PLANNED_STREAMS:
+                self._planner.scheduler.run(*self._plan(group(self._utterances, self._lasts)))
+            else:
+                self._planner.scheduler.queue(self._plans())
+            audios = self._complete()
         except BaseException as error:
             self._undo(error)
             raise
@@ -62,9 +68,8 @@ class Push:
 
     async def _finish(self) -> list[Array]:
         try:
-            plan, arrays, stream = self._plan()
-            await self._planner.scheduler.arun(plan.work, arrays, stream)
-            audios = self._complete(plan)
+            await self._planner.scheduler.aqueue(self._plans())
+            audios = self._complete()
         except Exception as error:
             self._undo(error)
             raise
@@ -146,27 +151,37 @@ class Push:
         self._taken.append((utterances, add_rows(utterances, given, one.batch, "A piece", copy=False)))
         return True
 
-    def _plan(self) -> tuple[Plan, Arrays, int | None]:
-        """The work of all the steps, and the arrays and the CUDA stream on which its buffers are ready."""
+    def _plans(self) -> Iterator[Order]:
+        groups: list[list[int]] = []
+        count = 0
+        for indices in group(self._utterances, self._lasts):
+            groups.append(indices)
+            if (count := count + len(indices)) >= _PLANNED_STREAMS:
+                yield self._plan(groups)
+                groups, count = [], 0
+        yield self._plan(groups)
+
+    def _plan(self, groups: Sequence[list[int]]) -> Order:
         utterances, lasts, jobs, slack, queues = self._utterances, self._lasts, [], STREAM_SLACK, []
-        for indices in group(utterances, lasts):
+        for indices in groups:
             self._steps.append((indices, step := Step([utterances[index] for index in indices], lasts[indices[0]])))
             if step.job:
                 jobs.append(step.job)
                 slack = min(slack, step.slack)
                 if step.kind.arrays.gpu is not None and (step.kind.arrays, step.stream) not in queues:
                     queues.append((step.kind.arrays, step.stream))
-        plan = self._planner.plan(jobs, slack)
+        self._planned.append(plan := self._planner.plan(jobs, slack))
         if len(utterances) == 1:
             utterances[0].work = plan.work
             if utterances[0].over:  # It is read after `work` is set, so that a `close` in another thread is not missed.
                 raise InputError(utterances[0].over)
         for arrays, stream in queues[1:]:
             arrays.wait(stream)
-        return plan, *(queues[0] if queues else (HOST, None))
+        return plan.work, *(queues[0] if queues else (HOST, None))
 
-    def _complete(self, plan: Plan) -> list[Array]:
-        plan.collect()
+    def _complete(self) -> list[Array]:
+        for plan in self._planned:
+            plan.collect()
         for indices, step in self._steps:
             if errors := step.errors():
                 place, error = min(errors.items())
@@ -174,8 +189,9 @@ class Push:
                 raise error
         audios: list[Array] = [None] * len(self._utterances)
         try:
-            for indices, step in self._steps:
-                for index, audio in zip(indices, step.commit(), strict=True):
+            made = commit([(step, range(len(indices))) for indices, step in self._steps])
+            for (indices, _), own in zip(self._steps, made, strict=True):
+                for index, audio in zip(indices, own, strict=True):
                     each = self._utterances[index]
                     audios[index] = each.collect(audio) if each.ready else audio
         except BaseException:  # A resampler cannot go back, so later audio would have a hole or a repeat.

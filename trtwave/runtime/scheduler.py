@@ -14,12 +14,12 @@ import inspect
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from trtwave.backends.executor import Executor
-from trtwave.core.arrays import Arrays
+from trtwave.core.arrays import HOST, Arrays
 from trtwave.core.shutdown import NATIVE_CODE
 from trtwave.errors import BusyError, EngineError, InputError
 from trtwave.models.segment import Outcome, Segment
@@ -33,6 +33,9 @@ MAXIMUM_WAITING = 2048
 _FORK_REMEDY = "Load the bundle after the fork, or start processes with multiprocessing's 'spawn' method."
 
 T = TypeVar("T")
+
+Order = tuple[Work, Arrays, int | None]
+"""Work, the kind of its buffers, and the CUDA stream on which they are ready."""
 
 
 class Scheduler:
@@ -67,19 +70,29 @@ class Scheduler:
         if not work.ended:
             self._if_idle(self._run_alone, work, stream)
         if not work.ended:
-            if not ready:
-                arrays.wait(stream)
-            ended = threading.Lock()
-            ended.acquire()
-            work.wake = ended.release
-            try:
-                self._submit(work)
-                ended.acquire()
-            except BaseException as error:
-                self.cancel(work, error)
-                raise
+            self.queue([(work, HOST if ready else arrays, stream)])
         if work.error:
             raise work.error
+
+    def queue(self, orders: Iterable[Order]) -> None:
+        """Queues each piece of one caller's work as soon as it has been made, and returns when all have ended."""
+        queued: dict[Work, threading.Lock] = {}
+        try:
+            for work, arrays, stream in orders:
+                if not work.ended:
+                    arrays.wait(stream)
+                    queued[work] = ended = threading.Lock()
+                    ended.acquire()
+                    work.wake, work.follows = ended.release, len(queued) > 1
+                    self._submit(work)
+            for work, ended in queued.items():
+                ended.acquire()
+                if work.error:
+                    raise work.error
+        except BaseException as error:
+            for work in queued:
+                self.cancel(work, error)
+            raise
 
     def run_if_idle(self, segment: Segment, stream: int | None) -> Outcome | None:
         """Runs one segment at once in this thread, or returns None if that cannot be done or would hold up others."""
@@ -107,18 +120,23 @@ class Scheduler:
         else:
             loop.run_in_executor(None, submit, True)
 
-    async def arun(self, work: Work, arrays: Arrays, stream: int | None) -> None:
-        """`run`, which never blocks the event loop."""
-        if not work.ended:
-            ended = asyncio.get_running_loop().create_future()
-            try:
-                self.start(work, arrays, stream, partial(resolve, ended))
+    async def aqueue(self, orders: Iterable[Order]) -> None:
+        """`queue`, which never blocks the event loop."""
+        queued: dict[Work, asyncio.Future[None]] = {}
+        try:
+            for work, arrays, stream in orders:
+                if not work.ended:
+                    queued[work] = ended = asyncio.get_running_loop().create_future()
+                    work.follows = len(queued) > 1
+                    self.start(work, arrays, stream, partial(resolve, ended))
+            for work, ended in queued.items():
                 await ended
-            except BaseException as error:
+                if work.error:
+                    raise work.error
+        except BaseException as error:
+            for work in queued:
                 self.cancel(work, error)
-                raise
-        if work.error:
-            raise work.error
+            raise
 
     def cancel(self, work: Work, error: BaseException) -> None:
         """Ends the work with this error: now, or after the batch in which it is running."""

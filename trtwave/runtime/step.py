@@ -4,19 +4,19 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-
-import numpy as np
+from itertools import chain, islice
 
 from trtwave.audio.conventions import MelWarning, range_doubt
 from trtwave.audio.delivery.converter import convert_pieces
-from trtwave.core.arrays import HOST, Array
+from trtwave.audio.delivery.format import Format
+from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import TrtwaveError, TrtwaveWarning
 from trtwave.runtime.backlog import STREAM_SLACK
-from trtwave.runtime.checks import saturation_notice
+from trtwave.runtime.checks import invalid_streams, saturation_notice
 from trtwave.runtime.planner import Job
 from trtwave.runtime.utterance import Block, Form, Utterance
 
-_GROUP_FRAMES = 8192
+_GROUP_FRAMES = 4096
 """The most frames in a block that streams share. A stream that stalls keeps all of its block alive."""
 
 
@@ -28,12 +28,11 @@ def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[i
     for index, (each, last) in enumerate(zip(utterances, lasts, strict=True)):
         if (form := each.form) is None or form.undecided:
             alike[index].append(index)
-        elif len(parts := each.parts) == 2:  # This is the usual case of the next line, in half its time.
-            alike[form.kind, form.transposed, each.stream, last, parts[0][0].geometry, parts[1][0].geometry].append(
-                index
-            )
-        else:
-            alike[form.kind, form.transposed, each.stream, last, *[part[0].geometry for part in parts]].append(index)
+            continue
+        # Two parts are usual, and spelling them out takes half the time.
+        parts = each.parts
+        shape = (parts[0][0].geometry, parts[1][0].geometry) if len(parts) == 2 else tuple(p[0].geometry for p in parts)
+        alike[form.kind, form.transposed, each.stream, each.drained, last, shape].append(index)
     groups = []
     for indices in alike.values():
         frames = sum(block.geometry[0] for block, _, _ in utterances[indices[0]].parts)
@@ -43,12 +42,12 @@ def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[i
 
 
 class Step:
-    """The next audio of one group of streams. It changes no stream until `commit`."""
+    """The next audio of one group of streams. It changes no stream until it is given to `commit`."""
 
     def __init__(self, utterances: Sequence[Utterance], last: bool, maximum: int | None = None) -> None:
         """It takes the frames whose right context has come, or all if this is the `last`, up to `maximum`."""
         first = utterances[0]
-        self.utterances, self.stream, self._planner, self._last = utterances, first.stream, first.planner, last
+        self.utterances, self.stream, self._planner, self.last = utterances, first.stream, first.planner, last
         self.job: Job | None = None
         """None if no audio is due."""
         self.kind = first.form.kind if first.form else first.blank
@@ -64,17 +63,19 @@ class Step:
         return min(max(0.0, min([each.played_until for each in self.utterances]) - time.monotonic()), STREAM_SLACK)
 
     def errors(self) -> dict[int, TrtwaveError]:
-        """By index, the streams whose audio cannot be right. The job has its outcomes."""
-        job, planner, rows, errors = self.job, self._planner, self.kind.batch or 1, {}
-        if job is not None:
+        """By index, the streams whose input is invalid, or whose audio cannot be right. A job has its outcomes."""
+        job, block, planner, rows = self.job, self._block, self._planner, self.kind.batch or 1
+        errors: dict[int, TrtwaveError] = {}
+        if job:
             for row in reversed(planner.failures(job.outcomes)):
                 errors[row // rows] = planner.explain(job, row, self.utterances[row // rows].subject(row % rows))
+        elif block and self.kind.arrays is HOST:
+            errors |= invalid_streams(planner.reader, block.inputs, rows)
         return errors
 
-    def commit(self, indices: Sequence[int] | None = None) -> list[Array]:
-        """Advances the streams at these indices, or all of them, and returns their audio."""
-        indices = range(len(self.utterances)) if indices is None else indices
-        audios, planner, block, frames = self._audios(indices), self._planner, self._block, self._frames
+    def advance(self, indices: Sequence[int]) -> None:
+        """Moves the streams at these indices past this step's audio."""
+        planner, block, frames = self._planner, self._block, self._frames
         now, rate, recorder = time.monotonic(), self.kind.format.voice_rate, planner.recorder
         seconds = frames * planner.spec.hop / rate if rate else STREAM_SLACK
         for index in indices:
@@ -91,21 +92,22 @@ class Step:
                         recorder.first_audio.add(now - each.began)
                     each.played_until = now + seconds
                 each.done += frames
-            each.drained = self._last
+            each.drained = self.last
         if self.job and planner.reader.takes_log_mel:
             self._check_ranges(self.job, indices)
         made = frames * len(indices) * (self.kind.batch or 1)
         recorder.frames += made
-        return audios
+        if indices and (form := self.utterances[0].form) and form.transposed:
+            planner.reader.has_seen_transposed = True
 
     def _begin(self, form: Form, maximum: int | None) -> None:
         planner, kind, block = self._planner, form.kind, self._joined(form)
         first = self.utterances[0]
-        stop = block.frames if self._last else block.frames - kind.context.right
-        if not self._last and (first.frames < planner.shortest or not planner.streamable):
+        stop = block.frames if self.last else block.frames - kind.context.right
+        if not self.last and (first.frames < planner.shortest or not planner.streamable):
             stop = block.done
         if maximum and planner.streamable and stop > block.done + maximum:
-            stop, self._last = block.done + maximum, False
+            stop, self.last = block.done + maximum, False
         stop = max(stop, block.done)
         self._frames = stop - block.done
         needed = max(0, stop - max(kind.context.left, planner.shortest - 1)) // planner.period * planner.period
@@ -165,26 +167,22 @@ class Step:
             stop = row + rows
         return [*runs, (current, start, stop)]
 
-    def _audios(self, indices: Sequence[int]) -> list[Array]:
-        kind, job, owner = self.kind, self.job, self.kind.owner
-        batch = () if kind.batch is None else (kind.batch,)
-        if job and kind.is_direct:
-            if not isinstance(job.out, list):
-                return [job.out]
-            return [owner.reshaped(job.out[index], (1, -1)) if batch else job.out[index] for index in indices]
-        if not (job or (self._last and kind.format.resamples and self._block)):
-            return [self.utterances[0].silence()] * len(indices)
-        audio = np.reshape(job.out if job else HOST.empty(0), (len(self.utterances), *batch, -1 if job else 0))
-        converters = [self.utterances[index].converter for index in indices]
-        warned = [converter.saturated for converter in converters]
-        pieces = convert_pieces(converters, [audio[index] for index in indices], self._last)
-        for index, converter, before in zip(indices, converters, warned, strict=True):
-            if converter.saturated and not before:
-                self.utterances[index].notices.append(TrtwaveWarning(saturation_notice(converter.saturated)))
-        with owner.on(self.stream) as stream:
-            audios = owner.from_host_many(pieces)
-        owner.wait(stream)
-        return audios
+    @property
+    def needs_conversion(self) -> bool:
+        """Whether it has audio that is not as the caller wants it yet, or a resampler to flush."""
+        if self.job:
+            return not self.kind.is_direct
+        return self.last and self.kind.format.resamples and self._block is not None and not self.utterances[0].drained
+
+    def audios(self, indices: Sequence[int]) -> list[Array]:
+        """The engine's audio for the streams at these indices."""
+        job, batch = self.job, () if self.kind.batch is None else (self.kind.batch,)
+        if job is None:
+            return [HOST.empty(*batch, 0) if self.needs_conversion else self.utterances[0].silence()] * len(indices)
+        if batch > (1,):
+            return [job.out] * len(indices)
+        rows = [job.out[index] for index in indices]
+        return [arrays_of(row).reshaped(row, (1, -1)) for row in rows] if batch else rows
 
     def _check_ranges(self, job: Job, indices: Sequence[int]) -> None:
         """Each stream gets one warning at most about a mel that seems not to follow the voice's convention."""
@@ -194,3 +192,32 @@ class Step:
                 each.doubted = row // rows in indices
                 if each.doubted:
                     each.notices.append(MelWarning(range_doubt(low, high, each.subject(row % rows), settings)))
+
+
+def commit(steps: Sequence[tuple[Step, Sequence[int]]]) -> list[list[Array]]:
+    """Advances the streams at these indices of each step, and returns their audio as their callers want it."""
+    audios = [step.audios(indices) for step, indices in steps]
+    converted: defaultdict[Format, list[int]] = defaultdict(list)
+    for place, (step, indices) in enumerate(steps):
+        if indices and step.needs_conversion:
+            converted[step.kind.format].append(place)
+    for places in converted.values():
+        _convert([steps[place] for place in places], [audios[place] for place in places])
+    for step, indices in steps:
+        step.advance(indices)
+    return audios
+
+
+def _convert(steps: Sequence[tuple[Step, Sequence[int]]], audios: Sequence[list[Array]]) -> None:
+    """Replaces the audio of steps of one format. Streams that share a resampler may be in different steps."""
+    utterances = [step.utterances[index] for step, indices in steps for index in indices]
+    lasts = [step.last for step, indices in steps for _ in indices]
+    warned = [each.converter.saturated for each in utterances]
+    pieces = iter(convert_pieces([each.converter for each in utterances], list(chain(*audios)), lasts))
+    for each, before in zip(utterances, warned, strict=True):
+        if each.converter.saturated and not before:
+            each.notices.append(TrtwaveWarning(saturation_notice(each.converter.saturated)))
+    for (step, _), own in zip(steps, audios, strict=True):
+        with step.kind.owner.on(step.stream) as stream:
+            own[:] = step.kind.owner.from_host_many(list(islice(pieces, len(own))))
+        step.kind.owner.wait(stream)

@@ -20,7 +20,7 @@ from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 from trtwave.models.options import Floats, Options, Seeds, check_options, read_options
 from trtwave.runtime.backlog import Work
-from trtwave.runtime.checks import are_valid, invalid_values
+from trtwave.runtime.checks import invalid_streams
 from trtwave.runtime.inputs import Given
 from trtwave.runtime.planner import Planner
 
@@ -268,10 +268,12 @@ def add_rows(
     if transposed is None and not copy:  # A stream that stays undecided takes no step, and so must own its pieces.
         copy = given.square or any(each.form.undecided for each in utterances if each.form)
     with owner.on(first.cuda_stream) as stream:
-        block = Block(reader.convert(given, arrays, copy=copy), frames, square=given.square)
-        # On a GPU, looking would mean waiting. The engine looks instead, when it first runs these frames.
-        if arrays is HOST and not are_valid(reader, block.inputs):
-            raise _invalid_row(planner, block, len(utterances), batch or 1)
+        block = Block(
+            reader.convert(given, arrays, arrays.copy if copy else arrays.borrow), frames, square=given.square
+        )
+        # Any other piece is checked by the step that takes it. On a GPU, looking now would mean waiting.
+        if copy and arrays is HOST and (errors := invalid_streams(reader, block.inputs, batch or 1)):
+            raise errors[min(errors)]
         is_usual, forms = not (names or given.square) and planner.streamable, []
         piece = None
         try:
@@ -288,7 +290,6 @@ def add_rows(
                         vectors = {name: HOST.adopt(block.inputs[name]) for name in names}
                         piece = _Piece(given, subject, block, arrays, batch, vectors)
                     form = each._form_with(piece, index * (batch or 1))
-                    reader.has_seen_transposed |= bool(form.transposed)
                 forms.append(form)
         except TrtwaveError as error:
             error.index = index
@@ -300,15 +301,6 @@ def add_rows(
         each.form, each.stream = forms[row], stream
         each.frames += frames
     return parts
-
-
-def _invalid_row(planner: Planner, block: Block, streams: int, rows: int) -> InputError:
-    for row in range(streams * rows):
-        subject = planner.reader.subject(row if rows > 1 else None)
-        if error := invalid_values(planner.reader, {name: each[row] for name, each in block.inputs.items()}, subject):
-            error.index = row // rows
-            return error
-    raise AssertionError
 
 
 def _described(owner: Arrays, batch: int | None) -> str:

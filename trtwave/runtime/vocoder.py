@@ -134,7 +134,7 @@ class Vocoder:
             began, wanted = time.monotonic(), read_format(self.sample_rate, sample_rate, encoding)
             options, stream = (self._sigma if sigma is None else sigma, seed, denoise), stream_handle(cuda_stream)
             call = Call(self._planner, mel, z, lengths, options, wanted, self._context(context), stream)
-            await self._scheduler.arun(call.work, call.arrays, call.stream)
+            await self._scheduler.aqueue([(call.work, call.arrays, call.stream)])
             call.check()
             if not wanted.is_native:
                 await in_thread(call.convert)

@@ -1,7 +1,7 @@
 """Resamples and encodes an engine's audio, whole or as it comes. Several utterances are converted in parallel."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
 from trtwave.audio.delivery.parallel import in_shares
+from trtwave.audio.delivery.resamplers import Audio, Resampler, advance, in_step, soxr
 from trtwave.core.shutdown import NATIVE_CODE
 
-Audio = NDArray[np.float32]
-
+_ENCODED_TOGETHER = 32
 _SHORT = 4096
 """A shorter piece counts as this many samples. Most are first or last ones, where the resampler has more to do."""
 
@@ -23,14 +23,14 @@ class Converter:
 
     def __init__(self, wanted: Format) -> None:
         self.format = wanted
-        self._resamplers: list[Any] = []
-        self._flushed = False
+        voice_rate, rate, _ = wanted
+        self.resampler = Resampler((voice_rate, rate)) if voice_rate and rate and wanted.resamples else None
         self.saturated = 0
         """Samples so far that an integer encoding has held at full scale."""
 
     def piece(self, audio: Audio, last: bool) -> NDArray[Any]:
         """The next piece of a stream. The resampler holds some audio back until the last one."""
-        return convert_pieces([self], [audio], last)[0]
+        return convert_pieces([self], [audio], [last])[0]
 
     def whole(self, audio: Audio, lengths: Sequence[int] | None = None) -> NDArray[Any]:
         """Whole utterances. With `lengths`, in samples, each is resampled alone and then padded with silence."""
@@ -49,7 +49,7 @@ class Converter:
 
     def _whole_rows(self, rows: Sequence[Audio]) -> list[tuple[NDArray[Any], int]]:
         voice_rate, rate, encoding = self.format
-        resampled = (_soxr().resample(row, voice_rate, rate) if self.format.resamples else row for row in rows)
+        resampled = (soxr().resample(row, voice_rate, rate) if self.format.resamples else row for row in rows)
         return [(encode(row, encoding), _saturated(row, self.format)) for row in resampled]
 
     def _padded(self, parts: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
@@ -64,45 +64,44 @@ class Converter:
             row[: len(part)], row[len(part) :] = part, silence
         return padded.reshape(*shape[:-1], -1)
 
-    def _resampled(self, audio: Audio, last: bool) -> Audio:
-        if self._flushed:
-            return audio
-        self._flushed = last
-        if not self._resamplers:
-            rows = 1 if audio.ndim == 1 else len(audio)
-            self._resamplers = [_soxr().ResampleStream(*self.format[:2], 1) for _ in range(rows)]
-        if audio.ndim == 1:
-            resampled: Audio = self._resamplers[0].resample_chunk(audio, last)
-            return resampled
-        return np.stack([each.resample_chunk(row, last) for each, row in zip(self._resamplers, audio, strict=True)])
 
+def convert_pieces(
+    converters: Sequence[Converter], audios: Sequence[Audio], lasts: Sequence[bool]
+) -> list[NDArray[Any]]:
+    """The next piece, [N] or [B, N], of each of several streams of one format. Each result has memory of its own."""
+    wanted, rows = converters[0].format, [audio if audio.ndim == 2 else audio[None] for audio in audios]
+    resamplers = [each.resampler for each in converters if each.resampler]
+    results: list[Any] = [None] * len(audios)
 
-def convert_pieces(converters: Sequence[Converter], audios: Sequence[Audio], last: bool) -> list[NDArray[Any]]:
-    """The next piece of each of several streams of one format and batch size. Each result has memory of its own."""
-    wanted = converters[0].format
+    def convert(indices: Sequence[int]) -> None:
+        pieces = [rows[index] for index in indices]
+        if resamplers:
+            audio = advance([resamplers[index] for index in indices], pieces, lasts[indices[0]])
+        else:
+            audio = np.concatenate(pieces)
+        saturates, encoded, size = _saturated(audio, wanted), encode(audio, wanted.encoding), len(pieces[0])
+        for place, index in enumerate(indices):
+            own = place if audios[index].ndim == 1 else slice(place * size, (place + 1) * size)
+            results[index] = encoded[own].copy()
+            if saturates:
+                converters[index].saturated += _saturated(audio[own], wanted)
 
-    def convert(share: Sequence[tuple[Converter, Audio]]) -> list[NDArray[Any]]:
-        pieces = [converter._resampled(audio, last) if wanted.resamples else audio for converter, audio in share]
-        if wanted.encoding == "float32":
-            return pieces if wanted.resamples else [piece.copy() for piece in pieces]
-        joined = np.concatenate(pieces, -1)  # A piece is too short to pay for NumPy's calls.
-        if _saturated(joined, wanted):
-            for (converter, _), piece in zip(share, pieces, strict=True):
-                converter.saturated += _saturated(piece, wanted)
-        encoded, edges = encode(joined, wanted.encoding), accumulate((each.shape[-1] for each in pieces), initial=0)
-        return [encoded[..., start:stop].copy() for start, stop in pairwise(edges)]
-
+    groups = in_step(resamplers, rows, lasts) if resamplers else _of_one_shape(rows)
+    samples = sum(max(audio.size, _SHORT) for audio in audios)
     with NATIVE_CODE:
-        return in_shares(convert, list(zip(converters, audios, strict=True)), len(audios) * max(audios[0].size, _SHORT))
+        in_shares(lambda share: list(map(convert, share)), groups, samples)
+    return results
+
+
+def _of_one_shape(audios: Sequence[Audio]) -> list[list[int]]:
+    """Groups of pieces to encode as one array, since a single piece is too short to pay for NumPy's calls."""
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    for index, audio in enumerate(audios):
+        alike[audio.shape, index // _ENCODED_TOGETHER].append(index)
+    return list(alike.values())
 
 
 def _saturated(audio: Audio, wanted: Format) -> int:
     if wanted.encoding == "float32" or not audio.size or -1 <= audio.min() <= audio.max() <= 1:
         return 0
     return int(np.count_nonzero(np.abs(audio) > 1))
-
-
-def _soxr() -> Any:
-    import soxr  # It loads a native library, which most deployments never need.
-
-    return soxr

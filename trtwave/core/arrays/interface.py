@@ -64,6 +64,10 @@ class Arrays:
     def float32(self, array: Array) -> Array:
         return self.xp.ascontiguousarray(array, dtype=np.float32)
 
+    def borrow(self, array: Array) -> Array:
+        """`float32`, for an array that is about to be joined to others, and so need not be contiguous."""
+        return array if type(array) is np.ndarray and array.dtype == _FLOAT32 else self.float32(array)
+
     def copy(self, array: Array) -> Array:
         """`float32`, in memory of its own."""
         return self.xp.array(array, dtype=np.float32, order="C")

@@ -59,6 +59,9 @@ class _Torch(Arrays):
     def float32(self, array: Array) -> Array:
         return array if self.is_plain(array) else array.detach().float().contiguous()
 
+    def borrow(self, array: Array) -> Array:
+        return array if array.dtype is self.xp.float32 and not array.requires_grad else self.float32(array)
+
     def copy(self, array: Array) -> Array:
         array = array.detach() if array.requires_grad else array
         return array.to(self.xp.float32, copy=True, memory_format=self.xp.contiguous_format)

@@ -1,0 +1,110 @@
+"""Resamples the pieces of many streams.
+
+A call of soxr for one piece takes about as long as a thread needs to get the GIL back, so threads cannot share such
+calls. Streams that advance in step are therefore the channels of one resampler, a *bank*, which gives each the same
+bits as it would get alone. soxr cannot split its state, so a stream that falls out of step resamples its past again.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Audio = NDArray[np.float32]
+
+_NARROWEST, _WIDEST = 4, 16
+"""The streams in a shared bank."""
+_HISTORY = 1 << 18
+"""The most samples for which a stream stays in shared banks. This bounds its memory, and the time to catch up."""
+_SERIALS = itertools.count()
+
+
+def soxr() -> Any:
+    import soxr  # It loads a native library, which most deployments never need.
+
+    return soxr
+
+
+class _Bank:
+    def __init__(self, rates: tuple[int, int], width: int, shared: bool) -> None:
+        self.width, self._soxr = width, soxr().ResampleStream(*rates, width)
+        self.history: list[Audio] | None = [] if shared else None
+        """All that a shared bank has been given."""
+        self.limit = _HISTORY - next(_SERIALS) % 16 * _HISTORY // 32
+        """Banks that start together end at different times, so that their streams do not all catch up at once."""
+
+    def feed(self, audio: Audio, last: bool) -> Audio:
+        """Resamples [width, samples]."""
+        if self.history is not None:
+            self.history.append(audio)
+        resampled: Audio = self._soxr.resample_chunk(np.ascontiguousarray(audio.T), last).T
+        return resampled
+
+
+class Resampler:
+    """One stream's place in a bank."""
+
+    def __init__(self, rates: tuple[int, int]) -> None:
+        self.rates = rates
+        self.bank: _Bank | None = None
+        self.channel = self.pieces = 0
+        """Its channel in the bank, and the entries of the bank's history that are its own."""
+        self.taken = self.given = 0
+        """Samples in and out so far."""
+
+    def past(self) -> list[Audio]:
+        history = self.bank.history if self.bank else None
+        return [each[self.channel] for each in (history or [])[: self.pieces]]
+
+
+def in_step(resamplers: Sequence[Resampler], audios: Sequence[Audio], lasts: Sequence[bool]) -> list[list[int]]:
+    """The indices of the streams, in groups that `advance` can take. Different threads may advance them at once."""
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    groups = []
+    for index, (each, audio, last) in enumerate(zip(resamplers, audios, lasts, strict=True)):
+        limit = _HISTORY if each.bank is None else 0 if each.bank.history is None else each.bank.limit
+        if len(audio) > 1 or each.taken + audio.shape[1] >= limit:
+            groups.append([index])
+        else:
+            alike[each.rates, each.bank, each.taken, each.given, each.pieces, audio.shape[1], last].append(index)
+    for indices in alike.values():
+        count = len(indices)
+        shares = count >= _NARROWEST or _keeps_bank(resamplers[indices[0]], count)
+        banks = -(-count // _WIDEST) if shares else count
+        groups += [indices[count * bank // banks : count * (bank + 1) // banks] for bank in range(banks)]
+    return groups
+
+
+def advance(members: Sequence[Resampler], audios: Sequence[Audio], last: bool) -> Audio:
+    """Resamples the next piece [rows, samples] of each stream of a group. Returns all their rows as one array."""
+    first, samples = members[0], audios[0].shape[1]
+    if first.bank and first.bank.history is None:
+        resampled = first.bank.feed(audios[0], last)
+    elif first.bank and _keeps_bank(first, len(members)):
+        channels, audio = [each.channel for each in members], np.zeros((first.bank.width, samples), np.float32)
+        audio[channels] = np.concatenate(audios)
+        resampled = first.bank.feed(audio, last)[channels]
+    else:
+        audio = np.concatenate(audios)
+        if first.taken:
+            audio = np.concatenate([np.stack([np.concatenate(each.past()) for each in members]), audio], 1)
+        bank = _Bank(first.rates, len(audio), shared=len(members) > 1)
+        resampled = bank.feed(audio, last)[:, first.given :]
+        for channel, each in enumerate(members):
+            each.bank, each.channel, each.pieces = bank, channel, 0
+    for each in members:
+        each.pieces += 1
+        each.taken += samples
+        each.given += resampled.shape[1]
+        if last:
+            each.bank = None
+    return resampled
+
+
+def _keeps_bank(member: Resampler, count: int) -> bool:
+    """Only most of a bank's streams together may advance it, so two calls can never both do so."""
+    bank = member.bank
+    return bool(bank and bank.history and len(bank.history) == member.pieces and 2 * count > bank.width)
