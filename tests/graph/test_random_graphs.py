@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
+import torch
 
 import trtwave
 from tests.graph.random_graphs import random_decoder, random_module
@@ -34,7 +35,7 @@ def test_the_graph_is_the_module(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_frame_needs_no_more_than_the_receptive_field(seed):
     decoder = decoder_of(seed)
-    spec, reference, field = decoder.spec, decoder.reference(), decoder.spec.receptive_field
+    spec, reference, field = decoder.spec, decoder.reference(dtype=torch.float64), decoder.spec.receptive_field
     if not spec.streamable:
         assert any(isinstance(op, ops.InstanceNorm) for op in decoder.graph.ops)
         return
@@ -49,7 +50,7 @@ def test_a_frame_needs_no_more_than_the_receptive_field(seed):
     for frame in 0, 1, field.left + 2, frames - 2, frames - 1:
         start = max(0, frame - field.left)
         alone = audio(start, min(frames, frame + 1 + field.right))[frame - start]
-        assert np.abs(alone - whole[frame]).max() < 2e-5 * whole.std()
+        assert np.abs(alone - whole[frame]).max() < 1e-6 * whole.std()
 
 
 @pytest.mark.filterwarnings("ignore::trtwave.TrtwaveWarning")

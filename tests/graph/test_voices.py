@@ -15,7 +15,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from torch import nn
 
 import trtwave
-from tests.graph.decoders import codes, quiet, well_scaled
+from tests.graph.decoders import codes, quiet, randn, well_scaled
 from tests.graph.support import exported
 from tests.graph.voices import exported_voice, feeds
 from tests.support import snr
@@ -194,9 +194,10 @@ class Remembering(nn.Module):
         self.up, self.post = nn.ConvTranspose1d(6, 6, 4, 2, 1), quiet(nn.Conv1d(6, 1, 3, padding=1))
 
     def forward(self, codes):
-        x = self.table(codes).transpose(1, 2)
+        frames = codes.shape[1]
+        x = self.table(codes).view(-1, frames, 6).transpose(1, 2)
         x = self.lstm((self.up(x) if self.late else x).permute(2, 0, 1))[0].permute(1, 2, 0)
-        return self.post(x if self.late else self.up(x).tanh())
+        return self.post(x if self.late else self.up(x).tanh()).view(-1, 2 * frames)
 
     def example(self, frames, batch=1):
         return (codes(9, batch, frames),)
@@ -206,9 +207,27 @@ def test_a_codec_is_split_only_ahead_of_its_upsampling(tmp_path):
     early, late = (exported(well_scaled(Remembering(each)), tmp_path / f"{each}.onnx") for each in (False, True))
     decoder, inputs = load_checkpoint(early), {"codes": codes(9, 1, 15)}
     assert snr(own_audio(early, inputs), audio_of(decoder, inputs)) >= 90
+    assert [each.name for each in decoder.spec.given] == ["latents"]
     assert "LSTM" in next(fact.origin for fact in decoder.facts if fact.name == "encoder")
     with pytest.raises(InputError, match=r"\(LSTM, in lstm\) cannot be compiled: it carries a state"):
         load_checkpoint(late)
+
+
+def test_a_node_may_give_one_result_to_each_half(tmp_path):
+    class Styled(Remembering):
+        def forward(self, codes, style):
+            pace, timbre = style[:, None].split(6, 2)
+            x = self.lstm((self.table(codes) + pace).transpose(0, 1))[0].permute(1, 2, 0)
+            return self.post(self.up(x) * (pace * timbre).transpose(1, 2) + timbre.transpose(1, 2))
+
+        def example(self, frames, batch=1):
+            return codes(9, batch, frames), randn(batch, 12)
+
+    path, inputs = (
+        exported(well_scaled(Styled(False)), tmp_path / "model.onnx"),
+        {"codes": codes(9, 1, 15), "style": randn(1, 12)},
+    )
+    assert snr(own_audio(path, inputs), audio_of(load_checkpoint(path), inputs)) >= 90
 
 
 def test_a_cut_download_is_named(tmp_path):

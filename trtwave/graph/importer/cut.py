@@ -18,8 +18,8 @@ _SHAPES = "Shape", "Size"
 _COMPARISONS = "Less", "LessOrEqual", "Greater", "GreaterOrEqual"
 _IN_IDIOMS = "If", "Sqrt", *NOISE
 _REARRANGING = "Cast", "Unsqueeze", "Squeeze", "Reshape", "Expand", "Transpose", "Identity"
-_NO_SIGNAL = 1000
-"""The cost of cutting at a size or at a boolean, which an engine cannot take as an input. Any other tensor costs 1."""
+_BOOLEAN = 1000
+"""The cost of cutting at a comparison, whose result no engine takes. A size costs nothing, and any other tensor 1."""
 
 
 class Flow:
@@ -61,16 +61,16 @@ class Flow:
         # Each tensor is an edge from its making to its use. The edges back keep the head from reading the tail.
         network = networkx.DiGraph()
         for name in self.edges:
-            is_signal = name in self.data and not self._made_by(name, _COMPARISONS)
-            network.add_edge(("use", name), ("make", name), capacity=1 if is_signal else _NO_SIGNAL)
+            cost = _BOOLEAN if self._made_by(name, _COMPARISONS) else int(name in self.data)
+            network.add_edge(("use", name), ("make", name), capacity=cost)
         for operand, result in self.edges.edges:
             network.add_edges_from([(("make", result), ("use", operand)), (("make", operand), ("make", result))])
         network.add_edges_from((("make", name), "head") for name in head)
         network.add_edges_from(("tail", ("make", name)) for name in tail)
         # The flow runs from the tail to the head, since of several best cuts this gives the one nearest its sink.
-        _, (later, earlier) = networkx.minimum_cut(network, "tail", "head")
-        order = [*self.inputs, *self.producers]
-        return [name for name in order if ("make", name) in earlier and ("use", name) in later]
+        _, (_, earlier) = networkx.minimum_cut(network, "tail", "head")
+        head = {name for name in self.edges if ("make", name) in earlier}
+        return [name for name in (*self.inputs, *self.producers) if name in head and not head >= {*self.edges[name]}]
 
     def is_sequence_mask(self, name: str) -> bool:
         """Whether it is `arange(lengths.max()) < lengths`, which is all ones for a single utterance."""

@@ -271,7 +271,7 @@ def _joined(builder: Builder, tensors: Sequence[View | Known], axis: int) -> Vie
     views = [each for each in tensors if isinstance(each, View)]
     first, length = max(views, key=lambda each: each.time is not None), builder.common_length(views)
     if any(each.time is None for each in views) and first.time is not None:
-        raise Unsupported("it joins a signal and a tensor of a fixed length")
+        raise Unsupported(f"it joins a signal and a tensor of a fixed length. {BAKED}")
     signals, channels, count = [], [], 0
     for part in tensors:
         if isinstance(part, Known):

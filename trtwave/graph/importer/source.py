@@ -111,6 +111,10 @@ class Source:
         return bytes(proto.SerializeToString())
 
 
+class RunError(InputError):
+    """A model fails on some inputs."""
+
+
 class Session:
     """Runs a source on the CPU as it is written, and at any length, whatever sizes it declares."""
 
@@ -141,7 +145,7 @@ class Session:
         try:
             return list(self._session.run(None, {name: np.asarray(feeds[name], t) for name, t in self._types.items()}))
         except Exception as error:
-            raise InputError(f"ONNX Runtime cannot run the model ({str(error)[:300]})") from error
+            raise RunError(f"ONNX Runtime cannot run the model ({str(error)[:300]})") from error
 
 
 def dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any]:

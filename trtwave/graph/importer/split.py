@@ -76,9 +76,11 @@ class _Crossing(NamedTuple):
     value: NDArray[Any]
     time: int | None
     length: Length
+    growth: NDArray[np.int64] | None = None
+    """If it holds sizes, by how much each grows with a frame. The tail can then work them out for itself."""
 
 
-def _crossings(head: Source, cut: Sequence[str], feeds: Feeds) -> list[_Crossing]:
+def _crossings(head: Source, flow: Flow, cut: Sequence[str], feeds: Feeds) -> list[_Crossing]:
     for seed, node in enumerate(each for each in nodes_of(head.proto.graph) if each.op_type in RANDOM):
         if not any(each.name == "seed" for each in node.attribute):
             node.attribute.append(helper.make_attribute("seed", float(seed)))  # Two builds then have one example.
@@ -90,12 +92,17 @@ def _crossings(head: Source, cut: Sequence[str], feeds: Feeds) -> list[_Crossing
         raise Unsupported("no tensor, or more than one axis of one, follows the length")
     frames, fewer = min(filter(None, rows), key=lambda each: abs(each[0] - each[1]))
     crossings = []
-    for name, value, axis, both in zip(cut, values, axes, rows, strict=True):
+    for name, value, other, axis, both in zip(cut, values, others, axes, rows, strict=True):
         rate, rest = divmod(both[0] - both[1], frames - fewer) if both else (0, 0)
         length = Length(rate, both[0] - rate * frames if both else 1)
         if rest or length.extra > 1:
             raise Unsupported(f"{name} has no whole number of rows for each frame")
-        crossings.append(_Crossing(name, value, axis[0] if axis else None, length))
+        growth = None
+        if not axis and value.dtype == np.int64 and (name not in flow.data or (value != other).any()):
+            growth, remainders = np.divmod(value - other, frames - fewer)
+            if remainders.any():
+                raise Unsupported(f"{name} is a size that does not follow the frames")
+        crossings.append(_Crossing(name, value, axis[0] if axis else None, length, growth))
     return sorted(crossings, key=lambda each: (not each.length.rate, each.length.rate))
 
 
@@ -119,13 +126,16 @@ def _shortened(source: Source, feeds: Feeds) -> Feeds:
 
 
 def _halves(source: Source, flow: Flow, cut: Sequence[str], feeds: Feeds) -> tuple[Source, Source, Feeds]:
-    crossings = _crossings(source.part(cut), cut, feeds)
+    crossings = _crossings(source.part(cut), flow, cut, feeds)
     masks = [each for each in crossings if flow.is_sequence_mask(each.name) and (each.value == 1).all()]
-    signals = [each for each in crossings if not any(each is mask for mask in masks)]
+    signals = [each for each in crossings if each.growth is None and not any(each is mask for mask in masks)]
     joint = _Joint(source, {*flow.edges})
     for each in signals:
         stem = LATENTS if each.time is not None else f"{(flow.sources(each.name) or ['style'])[0]}_vector"
         joint.carry(each, stem)
+    for each in crossings:
+        if each.growth is not None:
+            joint.measure(each.name, each.value, each.growth, signals[0])
     for mask in masks:
         if alike := next((each for each in signals if each.length == mask.length), None):
             joint.fill(mask, alike)
@@ -146,7 +156,7 @@ class _Joint:
 
     def carry(self, crossing: _Crossing, stem: str) -> None:
         """An input has a whole number of rows in a frame. A row more goes as a vector, and missing rows as zeros."""
-        name, value, time, (_, extra) = crossing
+        name, value, time, (_, extra), _ = crossing
         if value.ndim > 3 or (time is not None and (not time or len(value) > 1)):
             self._carry_flat(crossing, stem)
         elif time is None or not extra:
@@ -167,7 +177,7 @@ class _Joint:
 
     def _carry_flat(self, crossing: _Crossing, stem: str) -> None:
         """A tensor of any other form, such as an LSTM's result, goes as [1, channels, rows]."""
-        name, value, time, _ = crossing
+        name, value, time, *_ = crossing
         order = sorted(range(value.ndim), key=lambda axis: axis == time)
         sizes = [-1 if axis == time else value.shape[axis] for axis in order]
         flat = value.transpose(order).reshape(1, -1, 1 if time is None else value.shape[time])
@@ -185,6 +195,14 @@ class _Joint:
         shape, one = self._node(nodes, "Concat", *sizes, axis=0), numpy_helper.from_array(mask.value.ravel()[:1])
         nodes.append(helper.make_node("ConstantOfShape", [shape], [mask.name], value=one))
 
+    def measure(self, name: str, sizes: NDArray[Any], growth: NDArray[Any], lead: _Crossing) -> None:
+        """Computes sizes from the length of the tensor that has a row for each frame."""
+        nodes = self.opening
+        frames = self._node(nodes, "Gather", self._node(nodes, "Shape", lead.name), self._constant(nodes, lead.time))
+        grown = self._node(nodes, "Mul", frames, self._constant(nodes, growth))
+        rest = self._constant(nodes, sizes - growth * lead.value.shape[lead.time or 0])
+        nodes.append(helper.make_node("Add", [grown, rest], [name]))
+
     def halves(self) -> tuple[Source, Source]:
         encoder, tail = (self.source.part([self.source.proto.graph.output[0].name]) for _ in range(2))
         encoder.proto.graph.node.extend(self.ending)
@@ -195,9 +213,10 @@ class _Joint:
         graph.output.extend(self.ports)
 
         graph, given = tail.proto.graph, {name for node in self.opening for name in node.output}
-        others = [node for node in self.source.proto.graph.node if given.isdisjoint(node.output)]
         del graph.node[:], graph.input[:]
-        graph.node.extend([*self.opening, *others])
+        graph.node.extend([*self.opening, *self.source.proto.graph.node])
+        for node in graph.node[len(self.opening) :]:  # The tail may still need a node's other outputs.
+            node.output[:] = [self._fresh("cut/unused") if name in given else name for name in node.output]
         graph.input.extend(self.ports)
         return encoder, tail.part([graph.output[0].name])
 

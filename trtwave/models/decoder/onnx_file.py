@@ -12,7 +12,7 @@ from trtwave.checkpoints.mel_config import read_audio
 from trtwave.core import text
 from trtwave.errors import InputError
 from trtwave.graph.importer.signature import declaration
-from trtwave.graph.importer.source import Source
+from trtwave.graph.importer.source import RunError, Source
 from trtwave.graph.importer.split import split
 from trtwave.graph.importer.walk import NoAudio, Refused
 from trtwave.models.decoder.examples import example_for, is_tokens, made_up_feeds, piper_ids
@@ -30,10 +30,16 @@ def read_onnx(path: Path, contents: Contents, hints: Hints) -> Decoder:
     source, example = Source.read(path), _arrays(hints.example)
     try:
         model = Decoder.from_source(source, example, layout=contents.container)
-    except (Refused, NoAudio):
+    except (Refused, NoAudio) as refusal:
         if not any(map(is_tokens, source.proto.graph.input)):
             raise
-        model = _voice(source.audio_part(), example, path.with_name(f"{path.name}.json"))
+        try:
+            model = _voice(source.audio_part(), example, path.with_name(f"{path.name}.json"))
+        except RunError as error:
+            if example is not None:
+                raise
+            remedy = "To split it into an encoder and a decoder, give --example, since it fails on made-up inputs"
+            raise InputError(f"{refusal}. {remedy}") from error
     if hints.hop not in (None, model.spec.hop):
         raise InputError(f"it has a hop of {model.spec.hop} samples, not {hints.hop}; leave --hop out")
     # sherpa-onnx records the rate in the model's metadata.
