@@ -4,6 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import soundfile
+import torch
 from matplotlib.image import imread
 
 from tests.bundle.doubles import A10
@@ -102,6 +103,14 @@ def test_a_long_mel_is_compared_in_windows_that_leave_no_seam(tiny_model, tiny_b
     whole = tiny_model.reference().infer(mel, **tiny_model.spec.draw(0, 0.6, 50))
     assert snr(whole, expected.case.audio[0]) > 110
     assert snr(whole, expected.half) > 50
+
+
+def test_the_reference_fills_in_no_bias_channel_by_channel(tiny_bundle):
+    comparer = utterances.Comparer(Bundle.open(tiny_bundle), None, 0.6)
+    with torch.profiler.profile() as profile:
+        comparer.expected({"mel": SPEECH[:, :4]})
+    dilated = [each for each in profile.events() if each.name == "aten::slow_conv_dilated2d"]
+    assert [sum(call.name == "aten::fill_" for call in each.cpu_children) for each in dilated] == [0] * 4
 
 
 def test_bad_files_do_not_stop_the_rest_and_never_pass(tiny_bundle, save, tmp_path, capsys):

@@ -15,7 +15,6 @@ import msgspec
 import numpy as np
 
 from trtwave.bench.speech import PIECE, Speech, batch_of, frame_seconds, utterance
-from trtwave.core.files import save_array
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import EngineError
 from trtwave.runtime.vocoder import Vocoder
@@ -124,13 +123,17 @@ def tasks(vocoder: Vocoder, callers: Sequence[Sequence[Any]], options: Mapping[s
 
 
 def _infer_seconds(vocoder: Vocoder, bundle: Path, speech: Speech, load: Load) -> float:
-    """Runs the command, and times it from when it says that it is vocoding until it names its last file."""
+    """Runs the command, and times it from when it says that it is vocoding until it names its last file.
+
+    The files are in the temporary folder, whose disk counts. TMPDIR names another.
+    """
     with tempfile.TemporaryDirectory() as folder:
         paths = []
         for index in range(load.files):
             inputs = utterance(vocoder.spec, speech, load.frames, index * load.frames)
             paths.append(Path(folder, f"{index}.npz" if isinstance(inputs, Mapping) else f"{index}.npy"))
-            np.savez(paths[-1], **inputs) if isinstance(inputs, Mapping) else save_array(paths[-1], inputs)
+            with paths[-1].open("wb") as file:  # Scratch files need not wait for the disk, as `save_array` does.
+                np.savez(file, **inputs) if isinstance(inputs, Mapping) else np.lib.format.write_array(file, inputs)
         device = "cpu" if vocoder.device is None else str(vocoder.device)
         order = "--frames-first" if vocoder.spec.lead.layout == "tc" else "--bands-first"
         options = "-o", folder, "--backend", vocoder.backend, "--device", device, order

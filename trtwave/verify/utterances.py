@@ -1,14 +1,15 @@
 """Compares engines with the PyTorch reference on the user's own inputs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.overrides import TorchFunctionMode
 
 from trtwave.audio.mel import mel_with
 from trtwave.audio.settings import MelSettings
@@ -81,8 +82,7 @@ class Comparer:
             raise InputError(f"{reader.subject()} has {frames} frames, and this voice needs {spec.min_frames} or more.")
         hop = spec.hop
         audio, half, headrooms = np.empty(frames * hop, np.float32), np.empty(frames * hop, np.float32), []
-        # cuDNN would plan every convolution anew for each length, which takes longer than running it without.
-        with torch.backends.cudnn.flags(enabled=False):
+        with torch.backends.cudnn.flags(enabled=False), _Unplanned():
             for start, kept, stop in self._windows(frames):
                 inputs = cut(spec, given, start, stop) | spec.draw(SEED, self._sigma, stop - start, start)
                 source = slice((kept.start - start) * hop, (kept.stop - start) * hop)
@@ -122,6 +122,25 @@ class Comparer:
             kept = range(first, min(first + window, frames))
             start = max(0, min(first - field.left, frames - spec.min_frames))
             yield spec.aligned(start), kept, min(frames, kept.stop + field.right)
+
+
+class _Unplanned(TorchFunctionMode):
+    """Steers torch's own convolutions, which stand in for cuDNN's, around their two slow cases.
+
+    cuDNN plans every convolution anew for each length, which takes several times as long as running it.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.conv1d and len(args) > 2 and args[2] is not None:
+            # With a dilation, torch would fill in the bias by one launch for each channel.
+            return func(*args[:2], None, *args[3:], **kwargs).add_(args[2][:, None])
+        if func is torch.conv_transpose1d and kwargs.get("groups", args[6] if len(args) > 6 else 1) > 1:
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # torch would run each group by itself.
+                return func(*args, **kwargs)
+        return func(*args, **kwargs)
 
 
 def mel_of(vocoder: Vocoder, audio: Audio) -> NDArray[np.float32]:
