@@ -41,13 +41,13 @@ def fresh_seed() -> int:
     return _FRESH.getrandbits(64)
 
 
-def check_options(sigma: Floats, seed: Seeds, denoise: Floats) -> None:
-    """Checks the values, before the number of utterances is known."""
+def check_options(sigma: Floats, seed: Seeds, denoise: Floats) -> float:
+    """Checks the values, before the number of utterances is known. Returns the greatest of `denoise`."""
     for value in _each("seed", seed):
         _seed(value)
-    for name, values in ("sigma", sigma), ("denoise", denoise):
-        for value in _each(name, values):
-            read_amount(name, value)
+    for value in _each("sigma", sigma):
+        read_amount("sigma", value)
+    return max([read_amount("denoise", value) for value in _each("denoise", denoise)], default=0.0)
 
 
 def _each(name: str, value: Any, count: int | None = None) -> Sequence[object]:

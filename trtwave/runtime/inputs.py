@@ -142,14 +142,15 @@ class InputReader:
         Unless it is to be `batched`, an utterance that came without a batch axis gets none.
         """
         cast = cast or arrays.float32
-        converted, batch = EngineForm(), (given.batch or 1,) if batched or given.batch else ()
+        converted, rows = EngineForm(), given.batch or 1
+        batch = (rows,) if batched or given.batch else ()
         for name, array in given.inputs.items():
             owner, each = given.owner if name == self.lead.name else arrays_of(array), self.inputs[name]
             if owner is not arrays:
                 array = arrays.adopt(array, owner)
             array = cast(array)
-            if not each.rate and batch > (1,) and math.prod(array.shape) == each.channels:
-                array = arrays.join([arrays.reshaped(array, (1, each.channels))] * batch[0], 0)
+            if not each.rate and rows > 1 and math.prod(array.shape) == each.channels:
+                array = arrays.join([arrays.reshaped(array, (1, each.channels))] * rows, 0)
             shape = (*batch, each.channels, each.length(given.frames))
             converted[name] = array if array.shape == shape else arrays.reshaped(array, shape)
         return converted

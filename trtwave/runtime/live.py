@@ -10,10 +10,11 @@ from typing import Any, Self
 from trtwave.core.arrays import Array
 from trtwave.errors import BusyError, InputError, TrtwaveError
 from trtwave.runtime.cohorts import Cohorts, Seat
+from trtwave.runtime.pieces import add_piece
 from trtwave.runtime.planner import Planner
 from trtwave.runtime.pushes import NOTHING, Push, raising, read_flags
 from trtwave.runtime.threads import call_in_loop, resolve
-from trtwave.runtime.utterance import CLOSED, FINISHED, IN_USE, Part, Utterance, add_piece
+from trtwave.runtime.utterance import CLOSED, FINISHED, IN_USE, Part, Utterance
 
 MAXIMUM_BEHIND = 1 << 14
 """Frames that may pile up in one stream behind a push that has not returned."""

@@ -11,10 +11,11 @@ import numpy as np
 from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
+from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
 from trtwave.runtime.scheduler import Order
 from trtwave.runtime.step import Step, commit, group
-from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance, add_piece, add_rows
+from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance
 
 NOTHING = object()
 """Stands for the piece of a stream that gets none."""

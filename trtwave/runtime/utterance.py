@@ -3,13 +3,10 @@
 A stream keeps only the tail of its inputs. Each step computes its context again, and noise is a function of position.
 """
 
-import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from trtwave.audio.conventions import warn
 from trtwave.audio.delivery.converter import Converter
@@ -17,11 +14,9 @@ from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
-from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
-from trtwave.models.options import Floats, Options, Seeds, check_options, read_options
+from trtwave.errors import TrtwaveWarning
+from trtwave.models.options import Floats, Options, Seeds, check_options
 from trtwave.runtime.backlog import Work
-from trtwave.runtime.checks import invalid_streams
-from trtwave.runtime.inputs import Given
 from trtwave.runtime.planner import Planner
 
 CLOSED = "The stream is closed. Open another."
@@ -64,7 +59,8 @@ class Kind:
         return self.arrays is self.owner and self.format.is_native
 
 
-_shared_kind = lru_cache(Kind)
+shared_kind = lru_cache(Kind)
+"""Gives equal arguments one object, so that kinds compare by identity."""
 
 
 class Form(NamedTuple):
@@ -109,13 +105,11 @@ class Utterance:
         context: Context,
         cuda_stream: int | None,
     ) -> None:
-        check_options(*options)
-        if planner.denoiser_reach is None:
-            planner.context_for(context, float(np.max(_plain(options[2]), initial=0)))
+        planner.context_for(context, check_options(*options))  # It raises if the voice has no denoiser.
         self.planner, self.cuda_stream, self.converter = planner, cuda_stream, Converter(wanted)
-        self._options, self._context = options, context
+        self.options, self.context = options, context
         self.form: Form | None = None
-        self.blank = _shared_kind(HOST, HOST, None, context, wanted)
+        self.blank = shared_kind(HOST, HOST, None, context, wanted)
         """The kind of its empty audio, until it has a form."""
         self.parts: list[Part] = []
         """The frames that the last step left, and then the pieces that have come since."""
@@ -192,120 +186,3 @@ class Utterance:
                     self.planner.reader.check_unclear(squares, "Each piece of the stream")
                     self.form = form._replace(transposed=False, undecided=False)
         self.ended = True
-
-    def _form_with(self, piece: "_Piece", row: int) -> Form:
-        """The form that a piece gives the stream. It raises if the piece does not fit those before it."""
-        given, reader, rows = piece.given, self.planner.reader, slice(row, row + (piece.batch or 1))
-        vectors = {name: values[rows].tobytes() for name, values in piece.vectors.items()}
-        if (form := self.form) is None:
-            if missing := [name for name in reader.vectors if name not in vectors]:
-                raise InputError(f"{piece.subject} lacks {missing[0]!r}, which a stream takes with its first piece.")
-            options = read_options(piece.batch or 1, *self._options)
-            context = self.planner.context_for(self._context, max(each.denoise for each in options))
-            make = _shared_kind if len(options) == 1 else Kind
-            form = Form(make(given.owner, piece.arrays, piece.batch, context, self.converter.format), options, vectors)
-            self.began = time.monotonic()
-        elif given.owner is not form.kind.owner or piece.batch != form.kind.batch:
-            raise InputError(
-                f"{piece.subject} is {_described(given.owner, piece.batch)}, and those before it were "
-                f"{_described(form.kind.owner, form.kind.batch)}. Keep to one kind of array and one batch size."
-            )
-        elif changed := [name for name, values in vectors.items() if values != form.vectors[name]]:
-            raise InputError(f"{piece.subject} changes {changed[0]!r}, which holds for a whole utterance.")
-        if self.frames + given.frames > self.planner.longest:
-            self.planner.check_length(self.frames + given.frames, self.subject())
-        transposed = given.transposed if given.frames else None
-        if given.square and form.transposed is None:
-            transposed = reader.judge(piece.block.inputs[reader.lead.name][rows])
-            form = form._replace(undecided=True)
-        if transposed is None or transposed is form.transposed:
-            return form
-        if form.transposed is not None:
-            lies, lay = ("transposed", "upright") if transposed else ("upright", "transposed")
-            raise InputError(f"{piece.subject} is {lies}, and those before it were {lay}. Pass them all one way.")
-        return form._replace(transposed=transposed, undecided=False)
-
-
-class _Piece(NamedTuple):
-    """A piece that has been read, for one stream or as a row for each of several."""
-
-    given: Given
-    subject: str
-    block: Block
-    arrays: Arrays
-    batch: int | None
-    """That of each stream's piece."""
-    vectors: Mapping[str, Any]
-    """Those that it holds, on the host."""
-
-
-def add_piece(utterance: Utterance, value: object, *, copy: bool) -> Part | None:
-    """Gives a stream its next piece. Without `copy`, a step must follow before the caller gets control back."""
-    subject = f"The piece at frame {utterance.frames}"
-    given = utterance.planner.reader.read(value, subject, needs_vectors=False)
-    return add_rows([utterance], given, given.batch, subject, copy=copy)[0]
-
-
-def add_rows(
-    utterances: Sequence[Utterance], given: Given, batch: int | None, subject: str, *, copy: bool
-) -> Sequence[Part | None]:
-    """Gives each stream its rows of a piece, which has `batch` of them for each. If it raises, no stream has changed.
-
-    An error's `index` is that of the stream at fault, where one is.
-    """
-    first = utterances[0]
-    planner, owner, frames = first.planner, given.owner, given.frames
-    reader = planner.reader
-    if len(given.inputs) > 1 and (noise := [each.name for each in planner.spec.noise if each.name in given.inputs]):
-        raise InputError(f"{subject} holds the noise {noise[0]!r}, and a stream draws its own. Give the stream a seed.")
-    names = reader.vectors and [name for name in reader.vectors if name in given.inputs]
-    if given.batch == 0 or not (frames or names):
-        for each in utterances:
-            each.blank = _shared_kind(owner, HOST, batch, each.blank.context, each.blank.format)
-        return [None] * len(utterances)
-    arrays = first.form.kind.arrays if first.form and first.form.kind.owner is owner else planner.workplace(owner)
-    transposed, index = given.transposed, None
-    if transposed is None and not copy:  # A stream that stays undecided takes no step, and so must own its pieces.
-        copy = given.square or any(each.form.undecided for each in utterances if each.form)
-    with owner.on(first.cuda_stream) as stream:
-        block = Block(
-            reader.convert(given, arrays, arrays.copy if copy else arrays.borrow), frames, square=given.square
-        )
-        # Any other piece is checked by the step that takes it. On a GPU, looking now would mean waiting.
-        if copy and arrays is HOST and (errors := invalid_streams(reader, block.inputs, batch or 1)):
-            raise errors[min(errors)]
-        is_usual, forms = not (names or given.square) and planner.streamable, []
-        piece = None
-        try:
-            for index, each in enumerate(utterances):
-                form = each.form
-                if not (
-                    is_usual
-                    and form
-                    and form.transposed is transposed
-                    and form.kind.owner is owner
-                    and form.kind.batch == batch
-                ):
-                    if piece is None:
-                        vectors = {name: HOST.adopt(block.inputs[name]) for name in names}
-                        piece = _Piece(given, subject, block, arrays, batch, vectors)
-                    form = each._form_with(piece, index * (batch or 1))
-                forms.append(form)
-        except TrtwaveError as error:
-            error.index = index
-            raise
-    parts: list[Part | None] = []
-    for row, each in enumerate(utterances):
-        parts.append(part := (block, row, each.form))
-        each.parts.append(part)
-        each.form, each.stream = forms[row], stream
-        each.frames += frames
-    return parts
-
-
-def _described(owner: Arrays, batch: int | None) -> str:
-    return f"{'one utterance' if batch is None else f'a batch of {batch}'} in {owner}"
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
