@@ -37,9 +37,10 @@ typedef struct {
 typedef struct {
   int32_t result; /* or TRTWAVE_NONE */
   int32_t first_plane;
-  int32_t repeat;    /* each stored row stands for this many; 0 for a vector, whose one row stands for all */
-  int32_t broadcast; /* its first channel stands for all. Not in the mix of a convolution */
-  float slope;       /* a leaky ReLU to undo, or 1 */
+  int32_t start, stop; /* the planes of the mix that it adds to. Only a pointwise step takes fewer than all */
+  int32_t repeat;      /* each stored row stands for this many; 0 for a vector, whose one row stands for all */
+  int32_t broadcast;   /* its first channel stands for all. Not in the mix of a convolution */
+  float slope;         /* a leaky ReLU to undo, or 1 */
 } trtwave_term;
 
 enum { TRTWAVE_ZEROS, TRTWAVE_REFLECT, TRTWAVE_REPLICATE };
@@ -74,7 +75,7 @@ typedef struct {
 } trtwave_mix;
 
 enum {
-  TRTWAVE_READ,      /* scale * input + shift; if `split`, each channel as its fp16 value and its rounding error */
+  TRTWAVE_READ,      /* scale * input + shift */
   TRTWAVE_EMBED,     /* the sum over the input's channels of each code's row in that channel's table */
   TRTWAVE_DENSE,     /* convolution(mix) * factor + residual, where the factor has one channel; transposed if it has a
                         stride */
@@ -91,6 +92,7 @@ typedef struct {
   int32_t group, lane;
   trtwave_size result;
   float slope;   /* the first result is stored as its leaky ReLU of this slope */
+  int32_t split; /* it has twice the planes: its fp16 values, and then their rounding errors */
   int32_t snake; /* the offset in the constants of each channel's (a, b) for the second result, or TRTWAVE_NONE */
   /* Of the rows that the step computes, which for a transposed convolution are the input's: how many there are, and
    * how many the wanted audio needs before its own first frame and after its last. */
@@ -100,7 +102,7 @@ typedef struct {
   int32_t taps, dilation, stride;
   int32_t crop;    /* rows that a transposed convolution drops from the start of its result */
   int32_t columns; /* of a convolution's weights, with padding */
-  int32_t input, split;
+  int32_t input;
   int32_t function;
   int32_t matrices, constants; /* the offsets of its weights, in cells of 16 bytes and in floats; see layout.h */
 } trtwave_step;

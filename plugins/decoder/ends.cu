@@ -42,19 +42,22 @@ __global__ __launch_bounds__(kReadingRows) void read_input(const __grid_constant
   if (row < tile.rows.stop) {
     const uint64_t first_sample =
         (uint64_t(job.shape.noise) << 48) + (segment.position * job.shape.rate + row) * channels;
-    const auto normalised = [&](int channel) {
+    float read[kCellChannels];
+#pragma unroll
+    for (int i = 0; i < kCellChannels; ++i) {  // All the loads are in flight before the first is used.
+      const int channel = plane * kCellChannels + i;
+      read[i] = input.data && channel < channels ? input.data[channel * input.stride + row] : 0;
+    }
+    const auto normalised = [&](int i) {
+      const int channel = plane * kCellChannels + i;
       if (channel >= channels) return 0.f;
-      const float value = input.data ? range.note(input.data[channel * input.stride + row], job.shape.limit)
+      const float value = input.data ? range.note(read[i], job.shape.limit)
                                      : segment.sigma * gaussian(segment.seed, first_sample + channel);
       return fmaf(job.normalisation[channel].x, value, job.normalisation[channel].y);
     };
     Values values;
 #pragma unroll
-    for (int i = 0; i < kCellChannels; i += 2) {
-      const int place = plane * kCellChannels + i;
-      const float first = values.at[i] = normalised(job.split ? place / 2 : place);
-      values.at[i + 1] = job.split ? first - float(half(first)) : normalised(place + 1);
-    }
+    for (int i = 0; i < kCellChannels; ++i) values.at[i] = normalised(i);
     values.store(job, tile, plane, row);
   }
   range.report(jobs.segments.outcomes[tile.segment], job.reports_range);

@@ -30,13 +30,20 @@ __device__ __forceinline__ float snake(float x, float turns, float gain) {
   return fmaf(__fmul_rn(gain, sine), sine, x);
 }
 
-// Two channels as a word, through a leaky ReLU or through their Snakes.
+// Two channels as a word: through a leaky ReLU, through their Snakes, or as what fp16 leaves out of them.
 __device__ __forceinline__ uint32_t to_stored(const float* pair, const Leak& leak) {
   return pack(leaked(pair[0], leak), leaked(pair[1], leak));
 }
 
 __device__ __forceinline__ uint32_t to_stored(const float* pair, const float4& snakes) {
   return pack(snake(pair[0], snakes.x, snakes.y), snake(pair[1], snakes.z, snakes.w));
+}
+
+struct RoundingError {};
+
+__device__ __forceinline__ uint32_t to_stored(const float* pair, RoundingError) {
+  const float2 rounded = unpack(pack(pair[0], pair[1]));
+  return pack(__fsub_rn(pair[0], rounded.x), __fsub_rn(pair[1], rounded.y));
 }
 
 // Applies a mix's scale, shift and function to rows of `Channels` values each.

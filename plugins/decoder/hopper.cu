@@ -165,18 +165,21 @@ using Wgmma512x32 = Wgmma<512, 32, 2, 8, 2>;
 using Wgmma256x32 = Wgmma<256, 32, 2, 8, 2>;
 using Wgmma256x24 = Wgmma<256, 24, 2, 8, 3>;
 using Wgmma256x16 = Wgmma<256, 16, 2, 8, 3>;
+using Wgmma64x64 = Wgmma<64, 64, 1, 12, 2>;
+using Wgmma64x32 = Wgmma<64, 32, 1, 16, 2>;
+using Wgmma64x128Shallow = Wgmma<64, 128, 1, 3, 3>;
+using Wgmma128x192 = Wgmma<128, 192, 2, 6, 1>;
 using Wgmma512x16 = Wgmma<512, 16, 2, 8, 2>;
 
 }  // namespace
 
 std::vector<Tactic> hopper_tactics() {
-  const auto narrow =
-      convolution_kernels<Wgmma128x96, Wgmma128x64, Wgmma256x48, Wgmma256x32, Wgmma256x24, Wgmma256x16>();
-  const auto low = joined(convolution_kernels<Wgmma64x128>(), narrow);
-  const auto tall = joined(convolution_kernels<Wgmma128x128>(), narrow);
-  const std::vector general{general_chains<Wgmma128x128Shallow>(12), general_chains<Wgmma128x96>(12),
-                            general_chains<Wgmma256x64>(40), general_chains<Wgmma256x48>(40),
-                            general_chains<Wgmma256x32>(40)};
+  const auto tall =
+      convolution_kernels<Wgmma128x128, Wgmma128x96, Wgmma256x64, Wgmma256x48, Wgmma256x32, Wgmma256x24, Wgmma256x16>();
+  const auto low = convolution_kernels<Wgmma64x128, Wgmma64x64, Wgmma64x32>();
+  const std::vector general{general_chains<Wgmma128x192>(0), general_chains<Wgmma64x128Shallow>(4),
+                            general_chains<Wgmma128x96>(12), general_chains<Wgmma256x64>(40),
+                            general_chains<Wgmma256x48>(40), general_chains<Wgmma256x32>(40)};
   const auto small = joined({plain_chains<Wgmma128x128>(32), plain_chains<Wgmma128x64>(32),
                              plain_chains<Wgmma256x32>(64), plain_chains<Wgmma256x16>(64)},
                             general);
@@ -185,10 +188,10 @@ std::vector<Tactic> hopper_tactics() {
                              general);
   const auto large = joined(medium, {plain_chains<Wgmma128x256>(0)});
   return {
-      {{kWgmmaUnfused, "wgmma_unfused", false, false}, tall, {}},
-      {{kWgmmaSmall, "wgmma_small", false, false}, low, small},
-      {{kWgmmaMedium, "wgmma_medium", false, false}, tall, medium},
-      {{kWgmmaLarge, "wgmma_large", false, false}, tall, large},
+      {{kWgmmaUnfused, "wgmma_unfused", false, false}, tall, low, {}},
+      {{kWgmmaSmall, "wgmma_small", false, false}, tall, low, small},
+      {{kWgmmaMedium, "wgmma_medium", false, false}, tall, low, medium},
+      {{kWgmmaLarge, "wgmma_large", false, false}, tall, low, large},
   };
 }
 

@@ -36,6 +36,11 @@ __global__ __launch_bounds__(Product::kBlockThreads,
     const int second = (job.windows - 1) * mix.count * capacity * height;
 
     window_at(0).start_load(0, planes_from(0));
+    const Signal &term = mix.terms[0], &residual = job.residual;
+    if (tile.share == 0 && term.repeat == 1)
+      prefetch_ahead(job, tile, tile.cells(term, 0), term.pitch, mix.planes, Product::kRows);
+    if (tile.share == 0 && residual.repeat)
+      prefetch_ahead(job, tile, tile.cells(residual, 0), residual.pitch, job.planes, Product::kRows);
     auto& sums = product.sums;
     sums.start_from(job.bias + column);
     if (job.residual.cells && !job.factor.cells) sums.add(job.residual, tile, first_cell, job.planes);
@@ -86,6 +91,10 @@ __global__ __launch_bounds__(Product::kBlockThreads,
       biases[i] = __ldg(chain.links[i / kChannels].bias + i % kChannels);
     }
     portable::Copy::wait<0>();
+    for (int i = 0; i < 2 && chain.inputs[i]; ++i) {
+      prefetch_ahead(chain, tile, tile.cells(chain.inputs[i], chain.result, 0), chain.result.pitch, chain.planes,
+                     chain.tiling.height);
+    }
 
     // A link needs one barrier if it writes the window that the one before it read. A thread's residual is at the very
     // cells that it writes.

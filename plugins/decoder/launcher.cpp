@@ -40,7 +40,7 @@ class Decoder final : public trtwave_vocoder {
     }
     for (const Tactic& tactic : all_tactics()) {
       if (!(refusals_[tactic.info.id] = tactic.prepare()).empty()) continue;
-      const Plan plan(table, tactic, device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
+      const Plan plan(table, tactic, device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin), multiprocessors_);
       frame_cells_ = std::max(frame_cells_, plan.frame_cells);
       plans_.emplace(tactic.info.id, plan);
     }

@@ -85,7 +85,8 @@ struct Signal {
   int pitch;    // between planes
   int rate;     // as it is stored
   int16_t repeat, broadcast;
-  Leak leak;  // applied on the way in, or on the way out
+  int16_t start, stop;  // the planes that it has; the others read as zeros
+  Leak leak;            // applied on the way in, or on the way out
 };
 
 // What is done to the sum of a mix's terms: a function with each channel's (scale, shift, a, b), or else a leak.
@@ -112,8 +113,10 @@ struct Job {
   int across;  // thread blocks in a tile
   int planes;  // of the result
   Signal result;
-  Cell* snaked;         // the second result, which lies as the first does. Either may be null.
-  const float4* snake;  // (a, b) for each channel
+  Cell* second;  // lies as the result does. Either may be null.
+  const float4*
+      snake;      // (a, b) for each channel of the second. If it is null, that takes the result's rounding errors.
+  int lookahead;  // the rows from a tile to the one that will take its place on the GPU, or 0
 };
 
 // The jobs of one launch, which blockIdx.y chooses among.
@@ -126,7 +129,7 @@ struct Jobs {
 struct Reading : Job {
   int input;
   trtwave_input shape;
-  bool split, reports_range;
+  bool reports_range;
   const float2* normalisation;  // (scale, shift) for each channel
   const Cell* tables;           // [channels][codes][planes]
 };

@@ -28,7 +28,8 @@ void Pass::enqueue(const Launch& launch) {
     case TRTWAVE_EMBED:
       return enqueue(launch, kEmbeddingKernel);
     case TRTWAVE_DENSE:
-      return enqueue(launch, plan_.tactic->kernel_for(step.columns));
+      return enqueue(launch,
+                     plan_.tactic->kernel_for(step.columns, launch.size() * rows_of(step) / plan_.multiprocessors));
     case TRTWAVE_DEPTHWISE:
       return enqueue(launch, kDepthwiseKernel);
     case TRTWAVE_POINTWISE:
@@ -54,6 +55,7 @@ void Pass::enqueue(const Launch& launch, const Kernel<Kind>& kernel) {
     const Rows last = tiling.rows_of(call_.last_segment);
     const int64_t tiles = tiling.rows_before(call_.last_segment, call_.segments.count - 1) / tiling.height +
                           ceil_div(std::max(last.stop - last.start, 0), tiling.height);
+    job.lookahead = ceil_div(plan_.multiprocessors * kernel.resident_blocks, job.across) * tiling.height;
     grid.blocks.x = std::max<unsigned>(grid.blocks.x, tiles * job.across);
   }
   queue_.launch(kernel.function, grid, jobs);
@@ -67,12 +69,14 @@ Signal Pass::signal_at(int result) const {
   Cell* cells = rate ? workspace_.signals + plan_.offsets[result] * workspace_.frames
                      : workspace_.vectors + int64_t(table_.vector_planes[result]) * workspace_.segments;
   if (table_.last_readers[result] == TRTWAVE_NONE) cells = nullptr;
-  return {cells, rate ? rate * workspace_.frames : workspace_.segments, rate, 1, false, Leak::of(step.slope)};
+  return {cells, rate ? rate * workspace_.frames : workspace_.segments, rate, 1, false, 0, 0, Leak::of(step.slope)};
 }
 
 Signal Pass::signal_of(const trtwave_term& term) const {
   Signal signal = signal_at(term.result);
   signal.cells += int64_t(term.first_plane) * signal.pitch;
+  if (!signal.cells) return signal;
+  signal.start = term.start, signal.stop = term.stop;
   signal.repeat = term.repeat, signal.broadcast = term.broadcast, signal.leak = Leak::of(1 / term.slope);
   return signal;
 }
@@ -99,19 +103,32 @@ Mix Pass::mix_of(const trtwave_mix& mix) const {
 
 Job Pass::job_of(int index, int height, int across) const {
   const trtwave_step& step = table_.steps[index];
+  const Signal result = signal_at(kStepResults * index);
+  Cell* second = step.split ? result.cells + int64_t(step.result.planes) * result.pitch
+                            : signal_at(kStepResults * index + 1).cells;
   return {{step.rate, step.extra, step.before, step.after, height, false},
           across,
           step.result.planes,
-          signal_at(kStepResults * index),
-          signal_at(kStepResults * index + 1).cells,
-          constants_at<float4>(step.snake)};
+          result,
+          second,
+          constants_at<float4>(step.snake),
+          0};
+}
+
+double Pass::rows_of(const trtwave_step& step) const {
+  const PlacedSegment& last = call_.last_segment;
+  const int wanted = last.wanted_before + last.wanted_stop - last.wanted_start;
+  return std::min(double(wanted) * step.rate + call_.segments.count * (step.before + step.after),
+                  double(call_.used_rows) * std::max(step.rate, 1));
 }
 
 size_t Pass::bind(Reading& job, const Run& run, const Kernel<Reading>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
-  job = {job_of(run.first, kernel),        step.input,
-         table_.inputs.at(step.input),     bool(step.split),
-         step.input == table_.lead,        constants_at<float2>(step.constants),
+  job = {job_of(run.first, kernel),
+         step.input,
+         table_.inputs.at(step.input),
+         step.input == table_.lead,
+         constants_at<float2>(step.constants),
          weights_.matrices + step.matrices};
   job.tiling.untrimmed = job.shape.noise == TRTWAVE_NONE;  // A wrong value is reported wherever it is.
   return 0;

@@ -35,6 +35,7 @@ class Pass {
   Activation activation_of(const trtwave_mix& mix) const;
   Mix mix_of(const trtwave_mix& mix) const;
   Job job_of(int step, int height, int across) const;
+  double rows_of(const trtwave_step& step) const;  // about as many as it computes in this call
 
   template <class Kind>
   Job job_of(int step, const Kernel<Kind>& kernel) const {

@@ -16,7 +16,7 @@ bool is_whole(const trtwave_term& term) { return term.first_plane == 0 && term.r
 bool is_link(const trtwave_step& step, int columns) {
   const trtwave_mix& mix = step.mix;
   return (step.kind == TRTWAVE_DENSE || step.kind == TRTWAVE_DEPTHWISE) && step.columns == columns &&
-         step.stride == 1 && mix.term_count == 1 && is_whole(mix.terms[0]) && is_whole(step.residual) &&
+         step.stride == 1 && !step.split && mix.term_count == 1 && is_whole(mix.terms[0]) && is_whole(step.residual) &&
          mix.normalisation == TRTWAVE_NONE && mix.padding == TRTWAVE_ZEROS && mix.size.rate &&
          mix.size.planes == step.result.planes && mix.size.extra == step.result.extra && 0 <= mix.lead &&
          mix.lead <= span_of(step);
@@ -158,8 +158,8 @@ std::vector<Launch> side_by_side(const Table& table, std::vector<std::deque<Run>
 
 }  // namespace
 
-Plan::Plan(const Table& table, const Tactic& tactic, size_t shared_bytes)
-    : tactic(&tactic), shared_bytes(shared_bytes) {
+Plan::Plan(const Table& table, const Tactic& tactic, size_t shared_bytes, int multiprocessors)
+    : tactic(&tactic), shared_bytes(shared_bytes), multiprocessors(multiprocessors) {
   const auto& steps = table.steps;
   for (int first = 0; first < table.step_count;) {
     std::vector<std::deque<Run>> lanes;
@@ -193,9 +193,10 @@ void Plan::place_signals(const Table& table) {
   for (const auto& group : groups) {
     for (const Launch& launch : group) {
       for (const Run& run : launch) {
-        const trtwave_size& size = table.steps[run.last()].result;
+        const trtwave_step& step = table.steps[run.last()];
+        const trtwave_size& size = step.result;
         for (int result = kStepResults * run.last(); result < kStepResults * (run.last() + 1); ++result) {
-          if (size.rate && readers[result]) place(result, int64_t(size.planes) * size.rate);
+          if (size.rate && readers[result]) place(result, int64_t(Table::stored_planes(step)) * size.rate);
         }
       }
       for (const Run& run : launch) {

@@ -26,10 +26,11 @@ using Launch = std::vector<Run>;
 
 struct Plan {
   // `shared_bytes` is the most that a thread block may have.
-  Plan(const Table& table, const Tactic& tactic, size_t shared_bytes);
+  Plan(const Table& table, const Tactic& tactic, size_t shared_bytes, int multiprocessors = 1);
 
   const Tactic* tactic;
   size_t shared_bytes;
+  int multiprocessors;
   std::vector<std::vector<Launch>> groups;
   std::vector<int64_t> offsets;  // of each result, in cells for each frame of the workspace
   int64_t frame_cells = 0;       // in all

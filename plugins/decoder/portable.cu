@@ -104,6 +104,7 @@ using Mma256x16 = Mma<256, 16, 64, 16, 4, 0>;
 std::vector<Tactic> portable_tactics() {
   const auto low = convolution_kernels<Mma64x64, Mma128x48, Mma128x32, Mma128x24, Mma256x16>();
   const auto tall = joined(convolution_kernels<Mma128x128Prefetching>(), low);
+  const auto shortest = convolution_kernels<Mma64x64>();
   const std::vector general{general_chains<Mma128x96>(12), general_chains<Mma128x64>(12), general_chains<Mma128x48>(16),
                             general_chains<Mma256x32>(36)};
   const auto small =
@@ -113,9 +114,9 @@ std::vector<Tactic> portable_tactics() {
                              plain_chains<Mma256x32>(16), plain_chains<Mma256x16>(36)},
                             general);
   return {
-      {{kMmaUnfused, "mma_unfused", true, false}, tall, {}},
-      {{kMmaSmall, "mma_small", true, false}, low, small},
-      {{kMmaLarge, "mma_large", true, false}, tall, large},
+      {{kMmaUnfused, "mma_unfused", true, false}, tall, shortest, {}},
+      {{kMmaSmall, "mma_small", true, false}, low, {}, small},
+      {{kMmaLarge, "mma_large", true, false}, tall, shortest, large},
   };
 }
 

@@ -118,7 +118,7 @@ struct Sums {
 
   // Stores those of the sums that fall within some rows of a job's results. The tile's first row is `origin`, and its
   // first cell of columns is `tile_cell`. layout.h says what a stride does.
-  template <bool MaySnake>
+  template <bool HasSecond>
   __device__ __forceinline__ void store(const Job& job, const Tile& tile, Rows rows, int origin, int tile_cell,
                                         int stride = 1, int crop = 0) {
     const int cell = tile_cell + first_plane, row_0 = (origin + first_row) * stride - crop;
@@ -140,14 +140,17 @@ struct Sums {
       }
     };
     if (job.result.cells) store_in(job.result.cells, job.result.leak);
-    if (MaySnake && job.snaked) store_in(job.snaked, job.snake);
+    if (HasSecond && job.second) job.snake ? store_in(job.second, job.snake) : store_in(job.second, RoundingError{});
   }
 
  private:
   __device__ __forceinline__ static constexpr int offset(int i) { return i / 2 * Spacing + i % 2 * 8; }
   __device__ __forceinline__ float* at(int i, int plane) { return &values[i / 2][4 * plane + i % 2 * 2]; }
 
-  __device__ __forceinline__ static Leak own_share(const Leak& leak, int) { return leak; }
+  template <class Same>
+  __device__ __forceinline__ static Same own_share(const Same& for_all, int) {
+    return for_all;
+  }
   __device__ __forceinline__ static float4 own_share(const float4* snakes, int plane) {
     return __ldg(snakes + plane * kCellWords + quad_lane());
   }

@@ -41,7 +41,7 @@ Table::Table(const trtwave_bytes& bytes) {
       last_readers[source] = index;
     }
     if (result.rate) gap = std::max(gap, ceil_div(result.extra, result.rate));
-    const int planes = result.rate ? 0 : result.planes;
+    const int planes = result.rate ? 0 : stored_planes(steps[index]);
     vector_planes.push_back(vector_planes.back() + planes);
     vector_planes.push_back(vector_planes.back() + (steps[index].snake == TRTWAVE_NONE ? 0 : planes));
   }

@@ -16,6 +16,8 @@ struct Table : trtwave_table {
   // The results that a step reads.
   static std::vector<int> sources(const trtwave_step& step);
 
+  static int stored_planes(const trtwave_step& step) { return (step.split ? 2 : 1) * step.result.planes; }
+
   // Whether a mix is its one term as that is stored.
   static bool is_as_stored(const trtwave_mix& mix);
 

@@ -50,12 +50,15 @@ struct Tactic {
   trtwave_tactic info;
   // A convolution takes the first whose columns divide its own.
   std::vector<Kernel<Convolution>> convolutions;
+  // Ever smaller ones, of which it takes the next for as long as it has too few tiles to occupy the GPU.
+  std::vector<Kernel<Convolution>> short_convolutions;
   // A lane takes the first that serves its steps and fits in shared memory, or else runs a step at a time.
   std::vector<ChainKernel> chains;
 
   // Code for Hopper waits for the kernel before by itself, and so may be started early.
   bool overlaps() const { return !info.portable; }
-  const Kernel<Convolution>& kernel_for(int columns) const;
+  // `rows_each` is the launch's rows for each multiprocessor.
+  const Kernel<Convolution>& kernel_for(int columns, double rows_each) const;
 
   // Loads its kernels on the current device. Returns why they cannot run there, or nothing.
   std::string prepare() const;

@@ -91,8 +91,8 @@ __device__ __forceinline__ void activate_window(const Terms<Leaks>& terms, const
     for (int row = rows.start + threadIdx.x % kPlaneThreads / 2; row < rows.stop; row += 2 * kRowsApart) {
       const int both[] = {row, row + kRowsApart < rows.stop ? row + kRowsApart : row};
       float values[2 * kChannels] = {};
-#pragma unroll 1
-      for (int term = 0; term < terms.count; ++term) {
+#pragma unroll
+      for (int term = 0; term < TRTWAVE_MAX_TERMS && (term == 0 || term < terms.count); ++term) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const uint2 words = halves[2 * (terms.first.at(plane, both[i]) + term * terms.spacing)];

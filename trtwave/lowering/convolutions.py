@@ -71,16 +71,39 @@ def _fitted(step: Step) -> Step:
     mix, weight = step.mix, step.weight
     too_large = len(mix.terms) > 1 and len(mix.terms) * (_TILE_ROWS + step.span) > _WINDOW_ROWS
     too_wide = step.kind == Kind.DENSE and len(weight) > _MAX_MIXED_COLUMNS and not (mix.is_as_stored or _is_input(mix))
-    if too_large or too_wide or any(term.broadcast for term in mix.terms):
-        value = mixes.stored(replace(mix, padding=(0, 0)), f"{step.name}/input")
-        mix = replace(value, padding=mix.padding, mode=mix.mode)
+    value = replace(mix, padding=(0, 0))
     if step.kind == Kind.DENSE and _is_input(mix):
-        # Each channel becomes two with the same weights: its fp16 value, and that value's rounding error. Rounding the
-        # input alone leaves one released Piper decoder 43 dB from its fp32 audio, and all its weights 66 dB.
-        doubled = mix.signal._replace(channels=2 * mix.signal.channels)
-        split = replace(mix.terms[0].step, result=doubled, split=True, constants=mix.scale_and_shift())
-        mix, weight = replace(result_of(split), padding=mix.padding, mode=mix.mode), weight.repeat(2, axis=1)
-    return _within_span(replace(step, mix=mixes.readable(mix, step.name), weight=weight))
+        # Rounding the input alone leaves one released Piper decoder 43 dB from its fp32 audio, and its weights 66 dB.
+        value = result_of(replace(mix.terms[0].step, split=True, constants=mix.scale_and_shift()))
+    elif not _is_result(value) and (mix.is_split or too_large or too_wide or any(term.broadcast for term in mix.terms)):
+        value = mixes.stored(value, f"{step.name}/input")
+    if value.is_split and step.kind == Kind.DENSE:  # The rounding errors are further channels, with the same weights.
+        weight = np.tile(np.pad(weight, [(0, 0), (0, -weight.shape[1] % CELL), (0, 0)]), (1, 2, 1))
+        value = Mix(value.signal._replace(channels=weight.shape[1]), value.terms[:1])
+    elif value.is_split:
+        value = mixes.stored(value, f"{step.name}/rounded", rounded=True)
+    mix = mixes.readable(replace(value, padding=mix.padding, mode=mix.mode), step.name)
+    return _within_span(replace(step, mix=mix, weight=weight))
+
+
+def with_exact_weights(step: Step) -> Step:
+    """The same convolution, plus that of what fp16 leaves out of its weights."""
+    if step.kind != Kind.DENSE or not step.mix or step.stride > 1 or step.factor or step.residual:
+        return step
+    # The product of the two rounding errors is too small to count.
+    channels = step.mix.signal.channels // (2 if step.mix.is_split else 1)
+    mix = replace(step.mix, signal=step.mix.signal._replace(channels=channels))
+    error = (step.weight - step.weight.astype(np.float16))[:, :channels]
+    if not error.any():
+        return step
+    rest = replace(step, name=f"{step.name}/rest", mix=mix, weight=error, constants=(0 * step.constants[0],))
+    return replace(step, residual=Term(rest))
+
+
+def _is_result(mix: Mix) -> bool:
+    """Whether it is a step's result and no more, and is not stored as its leaky ReLU."""
+    whole = result_of(mix.terms[0].step)
+    return mix.is_sum and (mix.signal, mix.terms, mix.terms[0].slope) == (whole.signal, whole.terms, 1)
 
 
 def _is_input(mix: Mix) -> bool:

@@ -11,13 +11,27 @@ import numpy as np
 
 from trtwave.graph import ops
 from trtwave.graph.graph import Graph, Op, Signal
+from trtwave.graph.precision import in_flow
 from trtwave.lowering import mixes
-from trtwave.lowering.convolutions import lower_conv, lower_transposed, product
-from trtwave.lowering.steps import AUDIO_TAPS, CELL, MAX_TERMS, Kind, Mix, Norm, Step, Term, needed_by, result_of
+from trtwave.lowering.convolutions import lower_conv, lower_transposed, product, with_exact_weights
+from trtwave.lowering.steps import (
+    AUDIO_TAPS,
+    CELL,
+    MAX_TERMS,
+    Kind,
+    Mix,
+    Norm,
+    Step,
+    Term,
+    needed_by,
+    planes,
+    result_of,
+)
 
 _MIN_INVERTIBLE_SLOPE = 0.05
 """Below it, too many negative values would be stored as fp16's subnormals."""
 _MAX_AUDIO_SPAN = 32
+_MAX_NARROW_CHANNELS = 128
 
 
 def fuse(graph: Graph) -> list[Step]:
@@ -31,19 +45,25 @@ def fuse(graph: Graph) -> list[Step]:
 
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.values = graph, dict[str, Mix]()
+        self.graph, self.values, self._precise = graph, dict[str, Mix](), in_flow(graph)
         for index, each in enumerate(graph.inputs):
             signal = graph.signals[each.name]
             identity = Mix(signal, ()).scale_and_shift()
-            self.values[each.name] = result_of(Step(Kind.READ, each.name, signal, constants=identity, input=index))
+            split = any(reader.name in self._precise for reader in graph.readers[each.name])
+            read = Step(Kind.READ, each.name, signal, constants=identity, input=index, split=split)
+            self.values[each.name] = result_of(read)
 
     def finished(self, step: Step, name: str) -> Mix:
         """Has a step store the leaky ReLU that its readers want, unless one could not undo it, and their Snake."""
+        if name in self._precise and step.kind != Kind.ANTIALIAS:
+            return result_of(replace(with_exact_weights(step), split=True, slope=1.0, snake=()))
         readers = self.graph.readers[name]
         slopes = [mixes.slope_of(reader) for reader in readers]
         wanted = {slope for slope in slopes if slope is not None}
         snakes = (each.parameters for each in readers if isinstance(each, ops.Activation) and each.function == "snake")
-        step.slope, step.snake = 1.0, () if step.kind == Kind.ANTIALIAS else next(snakes, ())
+        # A narrow signal is bound by memory, so if it must be stored anyway, its readers apply its Snake themselves.
+        is_cheaper = len(readers) == 1 or step.result.channels > _MAX_NARROW_CHANNELS
+        step.slope, step.snake = 1.0, next(snakes, ()) if is_cheaper and step.kind != Kind.ANTIALIAS else ()
         if len(wanted) == 1 and step.kind != Kind.ANTIALIAS:
             (slope,) = wanted
             if None not in slopes or _MIN_INVERTIBLE_SLOPE <= slope <= 1:
@@ -55,7 +75,9 @@ class _Fuser:
         raise NotImplementedError(f"The engine has no step for {type(op).__name__}.")
 
     @lower.register
-    def _conv(self, op: ops.Conv) -> Step:
+    def _conv(self, op: ops.Conv) -> Mix | Step:
+        if _is_linear_layer(op, self.graph):
+            return self.values.get(op.name) or self._linear_layers(op.inputs[0])[op.name]
         signal, lookup = self.graph.signals[op.name], self._private_step(op.inputs[0], Kind.EMBED)
         if (
             lookup
@@ -114,14 +136,22 @@ class _Fuser:
 
     @lower.register
     def _join(self, op: ops.Join) -> Step:
-        signal, first, joined = self.graph.signals[op.name], 0, None
+        """Parts that start a plane are copied there. The others are first moved in behind them, by products."""
+        signal, runs = self.graph.signals[op.name], list[list[Mix]]()
         for name in op.inputs:
+            if not runs or _channels(runs[-1]) % CELL == 0:
+                runs.append([])
             channels = self.graph.signals[name].channels
-            part = mixes.broadcast(self.values[name], signal._replace(channels=channels), name)
-            placing = np.eye(signal.channels, channels, -first, np.float32)
-            joined, first = product(op.name, placing, part, Term(joined) if joined else None), first + channels
-        assert joined
-        return joined
+            runs[-1].append(mixes.broadcast(self.values[name], signal._replace(channels=channels), name))
+        terms, first = list[Term](), 0
+        for parts in runs:
+            part = parts[0] if len(parts) == 1 else _packed(parts, op.name)
+            part = part if part.is_sum and len(part.terms) <= 2 else mixes.stored(part, f"{op.name}/part")
+            if len(terms) + len(part.terms) > MAX_TERMS:
+                terms = list(mixes.stored(Mix(signal, tuple(terms)), f"{op.name}/start").terms)
+            place = range(first, first + planes(part.signal.channels))
+            terms, first = [*terms, *(term._replace(planes=place) for term in part.terms)], place.stop
+        return Step(Kind.POINTWISE, op.name, signal, Mix(signal, tuple(terms)))
 
     @lower.register
     def _multiply(self, op: ops.Multiply) -> Mix | Step:
@@ -152,10 +182,11 @@ class _Fuser:
             return replace(first, name=op.name, weight=first.weight + second.weight)
 
         for name in op.inputs:
-            if not self.values[name].is_sum or len(self.values[name].terms) == MAX_TERMS:
+            if not self.values[name].is_sum:
                 self._store(name)
-        if sum(len(self.values[name].terms) for name in op.inputs) > MAX_TERMS:
-            self._store(op.inputs[0])
+        for name in sorted(op.inputs, key=lambda name: -len(self.values[name].terms)):
+            if sum(len(self.values[each].terms) for each in op.inputs) > MAX_TERMS:
+                self._store(name)
         terms = [mixes.broadcast(self.values[name], signal, name).terms for name in op.inputs]
         with_residual = [
             replace(step, residual=other[0])
@@ -172,6 +203,19 @@ class _Fuser:
     def _input(self, op: Op) -> Mix:
         return self.values[op.inputs[0]]
 
+    def _linear_layers(self, vector: str) -> dict[str, Mix]:
+        """Lowers all the linear layers of one vector as one step, since each is too small to be worth a launch."""
+        layers = [
+            op for op in self.graph.readers[vector] if isinstance(op, ops.Conv) and _is_linear_layer(op, self.graph)
+        ]
+        weights = [np.pad(op.weight, [(0, -len(op.bias) % CELL), (0, 0), (0, 0)]) for op in layers]
+        bias = np.concatenate([np.pad(op.bias, (0, -len(op.bias) % CELL)) for op in layers])
+        merged = ops.Conv(f"{vector}/linear", (vector,), np.concatenate(weights), bias)
+        result, first = result_of(lower_conv(merged, self.values[vector], Signal(len(bias), 0, 1))), 0
+        for op, weight in zip(layers, weights, strict=True):
+            self.values[op.name], first = mixes.sliced(result, first, len(op.bias), op.name), first + len(weight)
+        return self.values
+
     def _store(self, name: str) -> Mix:
         """Later readers get the stored value too."""
         self.values[name] = mixes.stored(self.values[name], name)
@@ -182,7 +226,9 @@ class _Fuser:
         mix = self.values[name]
         term = mix.terms[0]
         is_single = mix.is_sum and len(mix.terms) == 1 and term.repeat == 1 and not term.broadcast
-        return mix if is_single and (mix.is_as_stored or not must_be_as_stored) else self._store(name)
+        return (
+            mix if is_single and (mix.is_as_stored or not must_be_as_stored) else mixes.stored(mix, name, rounded=True)
+        )
 
     def _private_step(self, name: str, *kinds: Kind) -> Step | None:
         """The step of one of these kinds whose result is a value that only one operation reads."""
@@ -199,6 +245,24 @@ class _Fuser:
             if isinstance(mix.norm, Norm) and not (mix.function or mix.is_padded) and is_vector:
                 return mix, mix.norm, vector
         return None
+
+
+def _is_linear_layer(op: ops.Conv, graph: Graph) -> bool:
+    return not (graph.signals[op.name].rate or op.depthwise or any(op.padding)) and op.weight.shape[2] == 1
+
+
+def _channels(parts: list[Mix]) -> int:
+    return sum(part.signal.channels for part in parts)
+
+
+def _packed(parts: list[Mix], name: str) -> Mix:
+    """Channels side by side, wherever they fall in their planes."""
+    step = None
+    for index, part in enumerate(parts):
+        placing = np.eye(_channels(parts), part.signal.channels, -_channels(parts[:index]), np.float32)
+        step = product(f"{name}/part{index}", placing, part, Term(step) if step else None)
+    assert step
+    return result_of(step)
 
 
 def _audio(mix: Mix, name: str) -> Step:

@@ -22,10 +22,10 @@ def readable(mix: Mix, name: str) -> Mix:
     return replace(mix, norm=step)
 
 
-def stored(mix: Mix, name: str) -> Mix:
+def stored(mix: Mix, name: str, *, rounded: bool = False) -> Mix:
     """The same value, as the result of a step of its own."""
     signal = mix.signal._replace(extra=mix.signal.extra + sum(mix.padding))
-    return result_of(Step(Kind.POINTWISE, name, signal, readable(mix, name)))
+    return result_of(Step(Kind.POINTWISE, name, signal, readable(mix, name), split=mix.is_split and not rounded))
 
 
 def unpadded(mix: Mix, name: str) -> Mix:

@@ -19,6 +19,8 @@ MODES = "constant", "reflect", "replicate"
 NONE = -1
 
 _NARROW_TILES = 16, 24, 32, 48
+_MAX_CHAIN_COLUMNS = 256
+_ALL_PLANES = range(2**15 - 1)
 _NO_MIX = Mix(Signal(0, 0), ())
 
 
@@ -40,9 +42,10 @@ def pack(graph: Graph, steps: Sequence[Step]) -> dict[str, NDArray[Any]]:
 
 
 def columns_of(step: Step) -> int:
-    """A convolution's columns, padded to the narrowest tile that holds them, or else to whole groups."""
+    """A convolution's columns, padded to the narrowest tile that holds them, or else to whole tiles."""
     columns = len(step.weight) if step.kind in (Kind.DENSE, Kind.DEPTHWISE) else 0
-    return columns and next((tile for tile in _NARROW_TILES if columns <= tile), columns + -columns % GROUP)
+    whole = columns + -columns % (GROUP if columns <= _MAX_CHAIN_COLUMNS else 2 * GROUP)
+    return columns and next((tile for tile in _NARROW_TILES if columns <= tile), whole)
 
 
 class _Packer:
@@ -57,9 +60,9 @@ class _Packer:
         function = FUNCTIONS.index(step.epilogue.function if step.epilogue else None)
         snake = self._add_constants([_snakes(*step.snake)]) if step.snake else NONE
         place = _words(step.kind, step.group, step.lane)
-        result = _words(*_size(step.result), float(step.slope), snake, *step.rows[1:], *step.margins)
+        result = _words(*_size(step.result), float(step.slope), step.split, snake, *step.rows[1:], *step.margins)
         operands = self._mix(step.mix or _NO_MIX) + self._mix(step.factor or _NO_MIX) + self._term(step.residual)
-        settings = step.taps, step.dilation, step.stride, step.crop, columns_of(step), step.input, step.split, function
+        settings = step.taps, step.dilation, step.stride, step.crop, columns_of(step), step.input, function
         weights = self._add_matrices(step), self._add_constants(_constants_of(step))
         return place + result + operands + _words(*settings, *weights)
 
@@ -82,10 +85,9 @@ class _Packer:
     def _term(self, term: Term | None) -> bytes:
         """A `trtwave_term`."""
         if term is None:
-            return _words(NONE, 0, 1, 0, 1.0)
-        return _words(
-            2 * self._index[term.step] + term.snaked, term.first_plane, term.repeat, term.broadcast, float(term.slope)
-        )
+            return _words(NONE, 0, 0, 0, 1, 0, 1.0)
+        result, place = 2 * self._index[term.step] + term.snaked, term.planes or _ALL_PLANES
+        return _words(result, term.first_plane, place.start, place.stop, term.repeat, term.broadcast, float(term.slope))
 
     def _add_matrices(self, step: Step) -> int:
         first = self._halves // CELL
@@ -137,7 +139,7 @@ def _coefficients(mix: Mix, multiple: int) -> Floats:
 
 def _snakes(frequency: Floats, gain: Floats) -> Floats:
     """Each channel's (a, b). A tile's columns of padding read on past them."""
-    return np.pad(np.stack([_in_turns(frequency), gain], 1), [(0, GROUP), (0, 0)])
+    return np.pad(np.stack([_in_turns(frequency), gain], 1), [(0, 2 * GROUP), (0, 0)])
 
 
 def _in_fp16(step: Step) -> NDArray[np.float16]:

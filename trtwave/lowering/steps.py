@@ -37,6 +37,8 @@ class Term(NamedTuple):
     """Its first channel stands for all."""
     snaked: bool = False
     """It is the step's second result."""
+    planes: range | None = None
+    """Those of the mix that it adds to, if not all."""
 
 
 class Norm(NamedTuple):
@@ -74,6 +76,11 @@ class Mix:
     def is_as_stored(self) -> bool:
         """Whether tensor cores can read it as it lies."""
         return replace(self, padding=(0, 0)).is_sum and len(self.terms) == 1 and self.terms[0].slope == 1
+
+    @property
+    def is_split(self) -> bool:
+        """Whether it holds more than fp16's precision, which storing it should then keep."""
+        return any(term.step.split for term in self.terms)
 
     @property
     def whole(self) -> "Step | None":
@@ -121,6 +128,7 @@ class Step:
     crop: int = 0
     input: int = 0
     split: bool = False
+    """The planes of its fp16 values are followed by those of their rounding errors."""
     epilogue: Mix | None = field(default=None, repr=False)
     """The mix whose affine map and function follow a norm or the audio's convolution. Its terms are not read."""
     epsilon: float = 0.0
@@ -162,7 +170,8 @@ class Step:
 
 
 def result_of(step: Step) -> Mix:
-    return Mix(step.result, (Term(step, step.slope),))
+    errors = [Term(step, first_plane=planes(step.result.channels))] if step.split else []
+    return Mix(step.result, (Term(step, step.slope), *errors))
 
 
 def needed_by(last: Step) -> list[Step]:

@@ -193,6 +193,18 @@ def styled(channels):
     return b.graph()
 
 
+def flow(channels):
+    """Piper's kind: couplings at the frame rate, with a speaker, and then a convolution that amplifies their errors."""
+    b = Builder()
+    x, speaker, half = b.input(channels), b.input(5, 0), channels // 2
+    for _ in range(2):
+        kept, moved = b.select(x, range(half)), b.select(x, range(half, channels))
+        hidden = b.conv(kept, 16)
+        hidden = b.add(hidden, b.conv(b.gate(b.add(b.conv(hidden, 32, 5), b.conv(speaker, 32, gain=1e-3)))))
+        x = b.select(b.op(ops.Join, (kept, b.add(moved, b.conv(hidden, half)))), range(channels)[::-1])
+    return b.audio(b.transposed(b.activation(b.conv(x, 16, 7)), 8, 2))
+
+
 def far_taps():
     b = Builder()
     x = b.transposed(b.conv(b.input(4), 16), 16, 32)
@@ -232,7 +244,9 @@ def random_graph(seed):
             lambda x=x, channels=channels: b.op(ops.Multiply, (x, b.activation(b.conv(speaker, channels), "sigmoid"))),
             lambda x=x, width=width: b.gate(b.add(taps(x, 2 * width), b.conv(speaker, 2 * width))),
             lambda x=x, channels=channels: b.select(x, b.rng.permutation(channels)),
-            lambda x=x, width=width: taps(b.op(ops.Join, (x, b.pick(speaker, activated(x)))), width),
+            lambda x=x, width=width: taps(
+                b.op(ops.Join, (x, *(b.pick(speaker, x, activated(x)) for _ in range(b.pick(1, 1, 5))))), width
+            ),
             lambda x=x: b.op(
                 ops.Pad,
                 b.pick(b.affine, activated)(x),
@@ -258,6 +272,8 @@ SMALL = {
     "codes, short audio": lambda: codec(64),
     "depthwise, noise": lambda: codec(96, (2, 2), depthwise=True),
     "norms, long audio": lambda: styled(20),
+    "a flow": lambda: flow(16),
+    "a flow across planes": lambda: flow(12),
     "far taps": far_taps,
 }
 WIDE = {

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import byref
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -188,7 +189,8 @@ class Kernels:
         stream = _LEGACY_STREAM if stream == 0 else stream
         if status := self._run(self._handle, tactic, described, len(segments), stream, outcomes, timing):
             launcher.check(self._functions, status)
-        return list(map(Outcome._make, launcher.OUTCOME.iter_unpack(outcomes)))
+        # `Outcome._make` would cost a Python call for each segment.
+        return list(map(tuple.__new__, repeat(Outcome), launcher.OUTCOME.iter_unpack(outcomes)))
 
     def time(self, segments: Sequence[Segment], tactic: int) -> float:
         """Runs the segments, and returns the milliseconds from the first kernel's start to the last one's end."""

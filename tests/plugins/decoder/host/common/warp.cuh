@@ -5,6 +5,7 @@ namespace trtwave {
 inline int lane() { return threadIdx.x % 32; }
 inline int quad_lane() { return threadIdx.x % 4; }
 inline uint32_t shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
+inline uint4 load_if(bool wanted, const uint4* address) { return wanted ? *address : uint4{}; }
 inline void store_if(bool wanted, uint32_t* address, uint32_t value) {
   if (wanted) *address = value;
 }
