@@ -101,24 +101,8 @@ class Conv(nn.Module):
         self.padding = dilation * (self.weight.shape[2] // 2) if padding is None else padding
 
     def forward(self, x: Tensor) -> Tensor:
-        result = self.convolve(x)
+        result = nn.functional.conv1d(x, self.weight, self.bias, padding=self.padding, dilation=self.dilation)
         return self.cast(result) if self.cast else result
-
-    def convolve(self, x: Tensor) -> Tensor:
-        return nn.functional.conv1d(x, self.weight, self.bias, padding=self.padding, dilation=self.dilation)
-
-
-class TransposedConv(Conv):
-    """A 1-D transposed convolution, whose weight is [inputs, outputs, taps]."""
-
-    def __init__(
-        self, weight: NDArray[np.float32], bias: NDArray[np.float32] | None, *, stride: int, padding: int = 0
-    ) -> None:
-        super().__init__(weight, bias, padding=padding)
-        self.stride = stride
-
-    def convolve(self, x: Tensor) -> Tensor:
-        return nn.functional.conv_transpose1d(x, self.weight, self.bias, self.stride, self.padding)
 
 
 class Operator(nn.Module):

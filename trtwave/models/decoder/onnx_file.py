@@ -68,7 +68,7 @@ def _arrays(example: Any) -> Mapping[str, Any] | None:
 def _voice(source: Source, example: Mapping[str, Any] | None, beside: Path) -> Decoder:
     config = None
     if beside.is_file():
-        with opened(beside) as file:
+        with about(beside), opened(beside) as file:
             config = text.decode(file.read()).encode()
     if example is None:
         feeds = made_up_feeds(source, piper_ids(config))
