@@ -101,8 +101,11 @@ class Conv(nn.Module):
         self.padding = dilation * (self.weight.shape[2] // 2) if padding is None else padding
 
     def forward(self, x: Tensor) -> Tensor:
-        result = nn.functional.conv1d(x, self.weight, self.bias, padding=self.padding, dilation=self.dilation)
+        result = self.convolve(x)
         return self.cast(result) if self.cast else result
+
+    def convolve(self, x: Tensor) -> Tensor:
+        return nn.functional.conv1d(x, self.weight, self.bias, padding=self.padding, dilation=self.dilation)
 
 
 class Operator(nn.Module):
