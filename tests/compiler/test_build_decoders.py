@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import trtwave
+from tests.bundle.doubles import start_python
 from tests.graph.decoders import made
 from tests.support import snr
 from trtwave.bundle.bundle import Bundle
@@ -112,6 +113,14 @@ def test_a_packed_decoder_verifies(bundle, tmp_path, capsys):
     assert "f0: float32 [2 T]" in printed
 
 
+def test_a_deployment_with_torch_and_no_onnx_verifies_a_decoder(bundle):
+    code = "import sys; sys.modules['onnx'] = None; from trtwave.cli.main import main; sys.exit(main(sys.argv[1:]))"
+    process = start_python("-c", code, "verify", bundle, "--full")
+    printed, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert "against itself" in printed
+
+
 def test_an_onnx_file_needs_a_rate_once_and_keeps_its_example(exported, singer, capsys):
     assert main(["build", "singer.onnx"]) == 2
     assert "--sampling-rate" in capsys.readouterr().err
@@ -122,7 +131,8 @@ def test_an_onnx_file_needs_a_rate_once_and_keeps_its_example(exported, singer, 
         assert main(["build", source, "--arch", "86", "--backend", "cuda"]) == 0
         again = Bundle.open("engines/singer").manifest
         assert (again.sample_rate, again.files) == (24000, first.files)
-    capsys.readouterr()
+    assert main(["build", "engines/singer", "--example", "moved.npz"]) == 2
+    assert "An example is for an ONNX file" in capsys.readouterr().err
     assert main(["inspect", "engines/singer", "--graph"]) == 0
     assert "pitch" in capsys.readouterr().out
     np.savez("own.npz", **utterance(inputs_of(900)))

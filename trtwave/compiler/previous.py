@@ -47,7 +47,11 @@ _HINT_OF_FLAG: dict[str, tuple[str, Callable[[str], object]]] = {
 def read_source(source: Path, out: Path | None, hints: Hints) -> Model[Spec]:
     """A checkpoint, or a bundle, whose weights record all the hints that it was built with."""
     weights = weights_of(source)
-    return read_for(out if weights == source else None, lambda hints: load_checkpoint(weights, **hints), hints)
+    model = read_for(out if weights == source else None, lambda hints: load_checkpoint(weights, **hints), hints)
+    took_example = weights == source and any(fact.flag == "--example" for fact in model.facts)
+    if hints.get("example") is not None and not took_example:
+        raise InputError(f"An example is for an ONNX file or a module, and {source} is neither. Leave it out.")
+    return model
 
 
 def read_for(out: Path | None, read: Callable[[Hints], Model[Spec]], hints: Hints) -> Model[Spec]:

@@ -79,9 +79,10 @@ def pytorch_reference(bundle: Bundle, gpu: Gpu | None) -> Vocode | None:
         return None
     try:
         import torch
-    except ImportError:
+
+        model = load_checkpoint(bundle.weights)
+    except ImportError:  # A decoder needs onnx too.
         return None
-    model = load_checkpoint(bundle.weights)
 
     def vocode(**inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         if gpu is not None and torch_has_cuda():
