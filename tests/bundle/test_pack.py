@@ -92,7 +92,7 @@ def test_a_packed_bundle_moves_loads_and_verifies(machine, fleet, tmp_path, caps
 
 
 def test_a_packed_bundle_is_exported_for_triton(machine, fleet, tmp_path):
-    export_repository(pack(fleet, tmp_path / "out", [86]), tmp_path / "models")
+    export_repository({"voice": pack(fleet, tmp_path / "out", [86])}, tmp_path / "models")
     machine.gpu, manifests = A10, list((tmp_path / "models").rglob("manifest.json"))
     assert manifests
     for manifest in manifests:
