@@ -30,7 +30,7 @@ def check_one_path(model: Decoder) -> None:
             inputs = {name: each.to("meta") for name, each in call.example.items()} | inputs
             with torch.no_grad(), _Steps() as recorded:
                 call.named(inputs)
-            return recorded.names
+            return list(recorded.names)
 
         # The first run may also fill the module's caches.
         first, long = steps(short), steps(_LONG)

@@ -34,7 +34,7 @@ class StandIn:
         if _is_recorded():
             return self.original(*args, **kwargs)
         if torch.compiler.is_compiling():  # `torch.compile` ends its graph here, and the engine runs.
-            return torch.compiler.disable(self.serve)(*args, **kwargs)  # type: ignore[no-untyped-call]
+            return torch.compiler.disable(self.serve)(*args, **kwargs)
         return self.serve(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
