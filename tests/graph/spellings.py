@@ -66,6 +66,7 @@ SPELLINGS = {
     "tanh gelu": lambda x, m: F.gelu(x, approximate="tanh"),
     "softsign": lambda x, m: F.softsign(x),
     "powers": lambda x, m: 2 ** x.tanh() + x**3 / 9 + (2 + x.sin()) ** -1,
+    "a scaled sum": lambda x, m: (m.wide(x)[:, :8] + m.conv(F.pad(x, (1, 1)))) * m.a + 0.3,
     "glu": lambda x, m: F.glu(m.wide(x), 1),
     "unbind": lambda x, m: torch.mul(*m.wide(x).view(x.shape[0], 2, 8, -1).unbind(1)),
     "stack and mean": lambda x, m: torch.stack([x, x.tanh(), -x]).mean(0),

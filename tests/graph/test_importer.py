@@ -254,6 +254,16 @@ def test_padding_crops_and_norms_are_folded_away(name, kinds):
     assert {kind: found.count(kind) for kind in found} == kinds
 
 
+def test_the_scale_of_a_sum_and_the_slices_of_a_style_go_into_their_layers():
+    assert sorted(map(kind_of, traced(around(SPELLINGS["a scaled sum"])).graph.ops)) == [
+        "add",
+        *["conv"] * 3,
+        "transposed_conv",
+    ]
+    graph = traced(made("Styled")).graph
+    assert [kind_of(op) for op in graph.ops if not graph.signals[op.name].rate] == ["conv"] * 4
+
+
 @pytest.mark.parametrize("name", ["Reflecting", "Codec"])
 def test_the_peer_is_the_source_for_a_whole_batch(name, tmp_path):
     decoders = traced(made(name)), load_checkpoint(exported(made(name), tmp_path / "model.onnx"))

@@ -31,9 +31,13 @@ def split(graph: Graph) -> set[str]:
 def in_flow(graph: Graph) -> set[str]:
     """What changes a caller's input at the frame rate before a convolution reads it, as the flow of a VITS does.
 
-    Its errors are amplified as the input's rounding is: in fp16, it costs Piper's voices 10 to 14 dB.
+    Its errors are amplified as the input's rounding is: in fp16, it costs Piper's voices 10 to 14 dB. A path
+    through an instance norm is no flow, but a branch that only joins the input later, as Kokoro's energy does.
     """
-    return {name for name in _upstream(graph, split(graph)) if graph.signals[name].rate == 1}
+    path = _upstream(graph, split(graph))
+    if any(isinstance(op, ops.InstanceNorm) and op.name in path for op in graph.ops):
+        return set()
+    return {name for name in path if graph.signals[name].rate == 1}
 
 
 def _upstream(graph: Graph, readers: set[str]) -> set[str]:

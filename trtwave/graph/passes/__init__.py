@@ -9,6 +9,7 @@ PASSES: tuple[Rule, ...] = (
     selects.merge,
     snake.recognise,  # Before affines merge, which could hide that both of its terms read one signal.
     affines.merge,
+    affines.distribute,
     affines.fold_into_producer,
     padding.merge,
     padding.fold_into_producer,

@@ -18,6 +18,19 @@ def merge(edit: Edit, op: Op) -> str | None:
     return None
 
 
+def distribute(edit: Edit, op: Op) -> str | None:
+    """Moves the scale of a sum of two convolutions to each of them, where it can be folded."""
+    if not isinstance(op, ops.Affine) or not (total := edit.producer(op.inputs[0], ops.Add, private=True)):
+        return None
+    first, second = total.inputs
+    for name in total.inputs:
+        is_layer = isinstance(edit.source(name, private=True), ops.Conv | ops.TransposedConv)
+        if not is_layer or edit.signals[name].channels != len(op.scale) or first == second:
+            return None
+    terms = edit.add(op, inputs=(first,)), edit.add(op, inputs=(second,), shift=0 * op.shift)
+    return edit.add(total, inputs=terms)
+
+
 def fold_into_producer(edit: Edit, op: Op) -> str | None:
     if not isinstance(op, ops.Affine):
         return None

@@ -40,11 +40,17 @@ def merge(edit: Edit, op: Op) -> str | None:
 
 
 def fold_into_producer(edit: Edit, op: Op) -> str | None:
-    """A convolution need not compute the channels that are dropped, and can give the others in any order."""
+    """A convolution need not compute the channels that are dropped, and can give the others in any order.
+
+    A linear layer of a vector that is only read in slices, such as a style's scale and shift, becomes one for each.
+    """
     if not isinstance(op, ops.Select) or len(set(op.channels)) < len(op.channels):
         return None
     kept = list(op.channels)
-    match source := edit.source(op.inputs[0], private=True):
+    in_slices = not edit.signals[op.name].rate and all(
+        isinstance(each, ops.Select) for each in edit.graph.readers[op.inputs[0]]
+    )
+    match source := edit.source(op.inputs[0], private=not in_slices):
         case ops.Conv(depthwise=False) | ops.TransposedConv(depthwise=False):
             weight = source.weight.take(kept, 0 if isinstance(source, ops.Conv) else 1)
             return edit.add(source, weight=weight, bias=source.bias[kept])
