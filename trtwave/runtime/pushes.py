@@ -42,10 +42,10 @@ class Push:
     def run(self) -> list[Array]:
         try:
             self._take(copy=False)
-            if len(self._utterances) < 2 * _PLANNED_STREAMS:
-                self._planner.scheduler.run(*self._plan(group(self._utterances, self._lasts)))
+            if self._overlaps():
+                self._planner.scheduler.queue(self._parts())
             else:
-                self._planner.scheduler.queue(self._plans())
+                self._planner.scheduler.run(*self._plan(group(self._utterances, self._lasts)))
             audios = self._complete()
         except BaseException as error:
             self._undo(error)
@@ -69,7 +69,8 @@ class Push:
 
     async def _finish(self) -> list[Array]:
         try:
-            await self._planner.scheduler.aqueue(self._plans())
+            orders = self._parts() if self._overlaps() else [self._plan(group(self._utterances, self._lasts))]
+            await self._planner.scheduler.aqueue(orders)
             audios = self._complete()
         except Exception as error:
             self._undo(error)
@@ -152,7 +153,12 @@ class Push:
         self._taken.append((utterances, add_rows(utterances, given, one.batch, "A piece", copy=False)))
         return True
 
-    def _plans(self) -> Iterator[Order]:
+    def _overlaps(self) -> bool:
+        """Whether to run in parts. That hides the copying of host arrays. For GPU arrays it is slower."""
+        form = self._utterances[0].form if len(self._utterances) >= 2 * _PLANNED_STREAMS else None
+        return form is not None and form.kind.arrays is HOST
+
+    def _parts(self) -> Iterator[Order]:
         groups: list[list[int]] = []
         count = 0
         for indices in group(self._utterances, self._lasts):

@@ -71,25 +71,27 @@ def convert_pieces(
     """The next piece, [N] or [B, N], of each of several streams of one format. Each result has memory of its own."""
     wanted, rows = converters[0].format, [audio if audio.ndim == 2 else audio[None] for audio in audios]
     resamplers = [each.resampler for each in converters if each.resampler]
-    results: list[Any] = [None] * len(audios)
 
-    def convert(indices: Sequence[int]) -> None:
-        pieces = [rows[index] for index in indices]
-        if resamplers:
-            audio = advance([resamplers[index] for index in indices], pieces, lasts[indices[0]])
-        else:
-            audio = np.concatenate(pieces)
-        saturates, encoded, size = _saturated(audio, wanted), encode(audio, wanted.encoding), len(pieces[0])
+    def resample(share: Sequence[list[int]]) -> list[Audio]:
+        return [advance([resamplers[i] for i in each], [rows[i] for i in each], lasts[each[0]]) for each in share]
+
+    if resamplers:
+        groups = in_step(resamplers, rows, lasts)
+        with NATIVE_CODE:
+            samples = sum([len(indices) * max(rows[indices[0]].size, _SHORT) for indices in groups])
+            blocks = in_shares(resample, groups, samples)
+    else:
+        groups = _of_one_shape(rows)
+        blocks = [np.concatenate([rows[index] for index in indices]) for indices in groups]
+    # The rest is many short calls, which threads would spend in handing the GIL back and forth.
+    results: list[Any] = [None] * len(audios)
+    for indices, block in zip(groups, blocks, strict=True):
+        saturates, encoded, size = _saturated(block, wanted), encode(block, wanted.encoding), len(rows[indices[0]])
         for place, index in enumerate(indices):
             own = place if audios[index].ndim == 1 else slice(place * size, (place + 1) * size)
             results[index] = encoded[own].copy()
             if saturates:
-                converters[index].saturated += _saturated(audio[own], wanted)
-
-    groups = in_step(resamplers, rows, lasts) if resamplers else _of_one_shape(rows)
-    samples = sum(max(audio.size, _SHORT) for audio in audios)
-    with NATIVE_CODE:
-        in_shares(lambda share: list(map(convert, share)), groups, samples)
+                converters[index].saturated += _saturated(block[own], wanted)
     return results
 
 

@@ -38,9 +38,10 @@ class _Bank:
 
     def feed(self, audio: Audio, last: bool) -> Audio:
         """Resamples [width, samples]."""
+        interleaved = np.ascontiguousarray(audio.T)
         if self.history is not None:
-            self.history.append(audio)
-        resampled: Audio = self._soxr.resample_chunk(np.ascontiguousarray(audio.T), last).T
+            self.history.append(interleaved.T)
+        resampled: Audio = self._soxr.resample_chunk(interleaved, last).T
         return resampled
 
 
@@ -84,11 +85,15 @@ def advance(members: Sequence[Resampler], audios: Sequence[Audio], last: bool) -
     if first.bank and first.bank.history is None:
         resampled = first.bank.feed(audios[0], last)
     elif first.bank and _keeps_bank(first, len(members)):
-        channels, audio = [each.channel for each in members], np.zeros((first.bank.width, samples), np.float32)
-        audio[channels] = np.concatenate(audios)
-        resampled = first.bank.feed(audio, last)[channels]
+        channels = [each.channel for each in members]
+        if channels == list(range(first.bank.width)):
+            resampled = first.bank.feed(_stacked(audios), last)
+        else:
+            own, silence = dict(zip(channels, audios, strict=True)), np.zeros_like(audios[0])
+            audio = _stacked([own.get(channel, silence) for channel in range(first.bank.width)])
+            resampled = first.bank.feed(audio, last)[channels]
     else:
-        audio = np.concatenate(audios)
+        audio = _stacked(audios)
         if first.taken:
             audio = np.concatenate([np.stack([np.concatenate(each.past()) for each in members]), audio], 1)
         bank = _Bank(first.rates, len(audio), shared=len(members) > 1)
@@ -102,6 +107,12 @@ def advance(members: Sequence[Resampler], audios: Sequence[Audio], last: bool) -
         if last:
             each.bank = None
     return resampled
+
+
+def _stacked(audios: Sequence[Audio]) -> Audio:
+    """`np.concatenate`, which would give up the GIL for each piece, and wait to get it back."""
+    joined = b"".join([np.ascontiguousarray(audio).data for audio in audios])
+    return np.frombuffer(joined, np.float32).reshape(len(audios) * len(audios[0]), audios[0].shape[1])
 
 
 def _keeps_bank(member: Resampler, count: int) -> bool:
