@@ -95,6 +95,11 @@ __global__ __launch_bounds__(kAudioThreads, 3) void convolve_to_audio(const __gr
   await_kernel_before();
   if (tile.empty()) return;
   const int warp = threadIdx.x / 32, row = tile.rows.start + threadIdx.x;
+  // A warp takes its planes one after the other, so it asks for the later ones now, a line of L2 for each lane.
+  for (int plane = warp + kAudioWarps * (1 + lane() / 16); plane < job.mix.planes; plane += 2 * kAudioWarps) {
+    const int ahead = max(unpadded(job.mix, tile, tile.rows.start + lane() % 16 * kMatrixCells), 0);
+    prefetch_to_l2(cell_of(job.mix.terms[0], tile, plane, ahead));
+  }
   float taps[kAudioWarps][kAudioTaps] = {};
 #pragma unroll 1
   for (int plane = warp; plane < job.mix.planes; plane += kAudioWarps) {

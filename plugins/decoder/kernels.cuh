@@ -36,11 +36,6 @@ __global__ __launch_bounds__(Product::kBlockThreads,
     const int second = (job.windows - 1) * mix.count * capacity * height;
 
     window_at(0).start_load(0, planes_from(0));
-    const Signal &term = mix.terms[0], &residual = job.residual;
-    if (tile.share == 0 && term.repeat == 1)
-      prefetch_ahead(job, tile, tile.cells(term, 0), term.pitch, mix.planes, Product::kRows);
-    if (tile.share == 0 && residual.repeat)
-      prefetch_ahead(job, tile, tile.cells(residual, 0), residual.pitch, job.planes, Product::kRows);
     auto& sums = product.sums;
     sums.start_from(job.bias + column);
     if (job.residual.cells && !job.factor.cells) sums.add(job.residual, tile, first_cell, job.planes);
@@ -60,7 +55,7 @@ __global__ __launch_bounds__(Product::kBlockThreads,
       if (job.residual.cells) sums.add(job.residual, tile, first_cell, job.planes);
     }
     const int stop = min(tile.rows.stop * job.stride - job.crop, tile.length(job.result.rate, job.result_extra));
-    sums.template store<true>(job, tile, {0, stop}, tile.rows.start, first_cell, job.stride, job.crop);
+    sums.store_cells(job, tile, {0, stop}, first_cell);
   }
 }
 
@@ -91,10 +86,6 @@ __global__ __launch_bounds__(Product::kBlockThreads,
       biases[i] = __ldg(chain.links[i / kChannels].bias + i % kChannels);
     }
     portable::Copy::wait<0>();
-    for (int i = 0; i < 2 && chain.inputs[i]; ++i) {
-      prefetch_ahead(chain, tile, tile.cells(chain.inputs[i], chain.result, 0), chain.result.pitch, chain.planes,
-                     chain.tiling.height);
-    }
 
     // A link needs one barrier if it writes the window that the one before it read. A thread's residual is at the very
     // cells that it writes.
@@ -126,7 +117,7 @@ __global__ __launch_bounds__(Product::kBlockThreads,
       if (General && link.snaked_target != TRTWAVE_NONE)
         sums.store(chain.windows[link.snaked_target], link.snake, inside);
     }
-    sums.template store<General>(chain, tile, tile.rows, origin, 0);
+    sums.template store_words<General>(chain, tile, tile.rows, origin, 0);
   }
 }
 
@@ -143,6 +134,11 @@ Kernel<Kind> kernel_of(void (*function)(Jobs<Kind>)) {
 template <class... Products>
 std::vector<Kernel<Convolution>> convolution_kernels() {
   return {kernel_of<Products>(convolve<Products>)...};
+}
+
+template <class Product>
+ShortKernel short_convolutions(double max_tiles_each) {
+  return {kernel_of<Product>(convolve<Product>), max_tiles_each};
 }
 
 template <class Product>

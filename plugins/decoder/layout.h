@@ -115,8 +115,7 @@ struct Job {
   Signal result;
   Cell* second;  // lies as the result does. Either may be null.
   const float4*
-      snake;      // (a, b) for each channel of the second. If it is null, that takes the result's rounding errors.
-  int lookahead;  // the rows from a tile to the one that will take its place on the GPU, or 0
+      snake;  // (a, b) for each channel of the second. If it is null, that takes the result's rounding errors.
 };
 
 // The jobs of one launch, which blockIdx.y chooses among.

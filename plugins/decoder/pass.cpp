@@ -55,7 +55,6 @@ void Pass::enqueue(const Launch& launch, const Kernel<Kind>& kernel) {
     const Rows last = tiling.rows_of(call_.last_segment);
     const int64_t tiles = tiling.rows_before(call_.last_segment, call_.segments.count - 1) / tiling.height +
                           ceil_div(std::max(last.stop - last.start, 0), tiling.height);
-    job.lookahead = ceil_div(plan_.multiprocessors * kernel.resident_blocks, job.across) * tiling.height;
     grid.blocks.x = std::max<unsigned>(grid.blocks.x, tiles * job.across);
   }
   queue_.launch(kernel.function, grid, jobs);
@@ -111,8 +110,7 @@ Job Pass::job_of(int index, int height, int across) const {
           step.result.planes,
           result,
           second,
-          constants_at<float4>(step.snake),
-          0};
+          constants_at<float4>(step.snake)};
 }
 
 double Pass::rows_of(const trtwave_step& step) const {

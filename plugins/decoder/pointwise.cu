@@ -51,7 +51,7 @@ __global__ __launch_bounds__(kThreads, 3) void convolve_depthwise(const __grid_c
   __syncthreads();
   if (job.mix.activation.needed) input.activate(first_plane, planes), __syncthreads();
   sums.add_taps(input.window(), job.bias + job.columns + column, job.columns, job.taps, job.dilation, 0);
-  sums.store<true>(job, tile, tile.rows, tile.rows.start, first_plane);
+  sums.store_cells(job, tile, tile.rows, first_plane);
 }
 
 constexpr int kNormThreads = 1024, kNormWarps = kNormThreads / 32, kNormRows = 4;

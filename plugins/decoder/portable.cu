@@ -104,7 +104,7 @@ using Mma256x16 = Mma<256, 16, 64, 16, 4, 0>;
 std::vector<Tactic> portable_tactics() {
   const auto low = convolution_kernels<Mma64x64, Mma128x48, Mma128x32, Mma128x24, Mma256x16>();
   const auto tall = joined(convolution_kernels<Mma128x128Prefetching>(), low);
-  const auto shortest = convolution_kernels<Mma64x64>();
+  const std::vector shortest{short_convolutions<Mma64x64>(0.75)};
   const std::vector general{general_chains<Mma128x96>(12), general_chains<Mma128x64>(12), general_chains<Mma128x48>(16),
                             general_chains<Mma256x32>(36)};
   const auto small =

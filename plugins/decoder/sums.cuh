@@ -119,8 +119,8 @@ struct Sums {
   // Stores those of the sums that fall within some rows of a job's results. The tile's first row is `origin`, and its
   // first cell of columns is `tile_cell`. layout.h says what a stride does.
   template <bool HasSecond>
-  __device__ __forceinline__ void store(const Job& job, const Tile& tile, Rows rows, int origin, int tile_cell,
-                                        int stride = 1, int crop = 0) {
+  __device__ __forceinline__ void store_words(const Job& job, const Tile& tile, Rows rows, int origin, int tile_cell,
+                                              int stride = 1, int crop = 0) {
     const int cell = tile_cell + first_plane, row_0 = (origin + first_row) * stride - crop;
     const auto store_in = [&](Cell* cells, const auto& how) {
       int result_plane = cell / stride, phase = cell % stride;
@@ -139,13 +139,63 @@ struct Sums {
         result_plane += wraps, phase = wraps ? 0 : phase;
       }
     };
-    if (job.result.cells) store_in(job.result.cells, job.result.leak);
-    if (HasSecond && job.second) job.snake ? store_in(job.second, job.snake) : store_in(job.second, RoundingError{});
+    for_each_result<HasSecond>(job, store_in);
+  }
+
+  // The same for a convolution's tile, but each quad first trades its words of four cells for one whole cell a lane.
+  // A stride scatters the rows of a cell of columns, and this lets adjacent phases leave in one request.
+  __device__ __forceinline__ void store_cells(const Convolution& job, const Tile& tile, Rows rows, int tile_cell) {
+    const int stride = job.stride;
+    if constexpr (kPlanes % kCellWords) {
+      store_words<true>(job, tile, rows, tile.rows.start, tile_cell, stride, job.crop);
+    } else {
+      const int cell = tile_cell + first_plane, row_0 = (tile.rows.start + first_row) * stride - job.crop;
+      for_each_result<true>(job, [&](Cell* cells, const auto& how) {
+        int result_plane = cell / stride, phase = cell % stride;
+#pragma unroll
+        for (int plane = 0; plane < kPlanes; plane += kCellWords) {
+          uint32_t words[kRows][kCellWords];
+          int own_plane = 0, own_row = 0;
+#pragma unroll
+          for (int k = 0; k < kCellWords; ++k) {
+            const auto own = own_share(how, result_plane);
+#pragma unroll
+            for (int i = 0; i < kRows; ++i) words[i][k] = to_stored(at(i, plane + k), own);
+            if (k == quad_lane()) own_plane = result_plane, own_row = row_0 + phase;
+            if (++phase == stride) phase = 0, ++result_plane;
+          }
+          Cell* const first = tile.cells(cells, job.result, own_plane) + own_row;
+#pragma unroll
+          for (int i = 0; i < kRows; ++i) {
+            const bool wanted = (own_plane < job.planes) & rows.holds(own_row + offset(i) * stride);
+            store_if(wanted, first + offset(i) * stride, transposed_in_quad(words[i]));
+          }
+        }
+      });
+    }
   }
 
  private:
   __device__ __forceinline__ static constexpr int offset(int i) { return i / 2 * Spacing + i % 2 * 8; }
   __device__ __forceinline__ float* at(int i, int plane) { return &values[i / 2][4 * plane + i % 2 * 2]; }
+
+  template <bool HasSecond, class Store>
+  __device__ __forceinline__ static void for_each_result(const Job& job, Store store) {
+    if (job.result.cells) store(job.result.cells, job.result.leak);
+    if (HasSecond && job.second) job.snake ? store(job.second, job.snake) : store(job.second, RoundingError{});
+  }
+
+  // Lane q of a quad gets word q of each of its lanes.
+  __device__ __forceinline__ static Cell transposed_in_quad(uint32_t (&words)[kCellWords]) {
+    const auto trade = [&](int distance, uint32_t& low, uint32_t& high) {
+      const bool is_upper = quad_lane() & distance;
+      const uint32_t received = __shfl_xor_sync(~0u, is_upper ? low : high, distance);
+      low = is_upper ? received : low, high = is_upper ? high : received;
+    };
+    trade(1, words[0], words[1]), trade(1, words[2], words[3]), trade(2, words[0], words[2]),
+        trade(2, words[1], words[3]);
+    return {words[0], words[1], words[2], words[3]};
+  }
 
   template <class Same>
   __device__ __forceinline__ static Same own_share(const Same& for_all, int) {

@@ -7,8 +7,6 @@
 
 namespace trtwave::decoder {
 
-constexpr double kBusyShare = 0.75;  // of the multiprocessors, below which smaller tiles are quicker
-
 const Kernel<Convolution>& Tactic::kernel_for(int columns, double rows_each) const {
   const auto divides = [&](const Kernel<Convolution>& kernel) { return columns % kernel.columns == 0; };
   const auto first = std::find_if(convolutions.begin(), convolutions.end(), divides);
@@ -16,7 +14,7 @@ const Kernel<Convolution>& Tactic::kernel_for(int columns, double rows_each) con
   const Kernel<Convolution>* best = &*first;
   for (const auto& kernel : short_convolutions) {
     const int area = best->rows * best->columns;
-    if (divides(kernel) && kernel.rows * kernel.columns < area && rows_each * columns < kBusyShare * area)
+    if (divides(kernel) && kernel.rows * kernel.columns < area && rows_each * columns < kernel.max_tiles_each * area)
       best = &kernel;
   }
   return *best;
@@ -28,7 +26,8 @@ std::string Tactic::prepare() const {
   const int shared_bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   const int built_for = allow_shared_bytes(kDepthwiseKernel.function, shared_bytes).ptxVersion;
   if (needs_hopper && built_for != 90) return "needs an engine built for sm_90";
-  for (const auto& kernel : joined(convolutions, short_convolutions)) allow_shared_bytes(kernel.function, shared_bytes);
+  for (const auto& kernel : convolutions) allow_shared_bytes(kernel.function, shared_bytes);
+  for (const auto& kernel : short_convolutions) allow_shared_bytes(kernel.function, shared_bytes);
   for (const auto& kernel : chains) allow_shared_bytes(kernel.function, shared_bytes);
   return {};
 }

@@ -18,6 +18,10 @@ struct Kernel {
   int resident_blocks = 0;  // that it is tuned to have in a multiprocessor
 };
 
+struct ShortKernel : Kernel<Convolution> {
+  double max_tiles_each;  // It is quicker than the one before while that would have fewer for each multiprocessor.
+};
+
 struct ChainKernel : Kernel<Chain> {
   // Beyond this halo on each side, the rows that are computed twice cost more than a trip through global memory.
   int max_halo;
@@ -50,8 +54,7 @@ struct Tactic {
   trtwave_tactic info;
   // A convolution takes the first whose columns divide its own.
   std::vector<Kernel<Convolution>> convolutions;
-  // Ever smaller ones, of which it takes the next for as long as it has too few tiles to occupy the GPU.
-  std::vector<Kernel<Convolution>> short_convolutions;
+  std::vector<ShortKernel> short_convolutions;  // with ever smaller tiles
   // A lane takes the first that serves its steps and fits in shared memory, or else runs a step at a time.
   std::vector<ChainKernel> chains;
 

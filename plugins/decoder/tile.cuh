@@ -3,9 +3,6 @@
 // A kernel may start while the one before it is still writing, so signals are read past L1.
 #pragma once
 
-#if __CUDA_ARCH__ >= 900
-#include "common/hopper.cuh"
-#endif
 #include "common/warp.cuh"
 #include "decoder/functions.cuh"
 #include "decoder/layout.h"
@@ -112,22 +109,12 @@ struct Values {
   }
 };
 
-__device__ __forceinline__ Cell load_cell(const Signal& term, const Tile& tile, int plane, int row) {
-  const Cell* cell = tile.cells(term, term.broadcast ? 0 : plane - term.start) + stored_row(term, row);
-  return load_if((term.start <= plane) & (plane < term.stop), cell);
+__device__ __forceinline__ const Cell* cell_of(const Signal& term, const Tile& tile, int plane, int row) {
+  return tile.cells(term, term.broadcast ? 0 : plane - term.start) + stored_row(term, row);
 }
 
-// Asks L2 for some rows of a signal's planes, for the thread block that will take this one's place. Blocks that start
-// together would otherwise all wait for memory together, and then all leave it idle.
-__device__ __forceinline__ void prefetch_ahead(const Job& job, const Tile& tile, const Cell* first, int pitch,
-                                               int planes, int rows) {
-#if __CUDA_ARCH__ >= 900
-  const int start = tile.rows.start + job.lookahead;
-  rows = min(rows, tile.length(job.tiling.rate, 0) - start);
-  if (job.lookahead && rows > 0 && threadIdx.x < planes) {
-    hopper::prefetch_bytes(first + int64_t(threadIdx.x) * pitch + start, rows * sizeof(Cell));
-  }
-#endif
+__device__ __forceinline__ Cell load_cell(const Signal& term, const Tile& tile, int plane, int row) {
+  return load_if((term.start <= plane) & (plane < term.stop), cell_of(term, tile, plane, row));
 }
 
 // `Count` cells of one plane of a mix, `spacing` rows apart from a row of its padded form on.

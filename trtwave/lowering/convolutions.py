@@ -75,7 +75,9 @@ def _fitted(step: Step) -> Step:
     if step.kind == Kind.DENSE and _is_input(mix):
         # Rounding the input alone leaves one released Piper decoder 43 dB from its fp32 audio, and its weights 66 dB.
         value = result_of(replace(mix.terms[0].step, split=True, constants=mix.scale_and_shift()))
-    elif not _is_result(value) and (mix.is_split or too_large or too_wide or any(term.broadcast for term in mix.terms)):
+    elif not _is_result(value) and (
+        mix.is_split or mix.norm or too_large or too_wide or any(term.broadcast for term in mix.terms)
+    ):
         value = mixes.stored(value, f"{step.name}/input")
     if value.is_split and step.kind == Kind.DENSE:  # The rounding errors are further channels, with the same weights.
         weight = np.tile(np.pad(weight, [(0, 0), (0, -weight.shape[1] % CELL), (0, 0)]), (1, 2, 1))

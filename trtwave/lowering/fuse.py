@@ -31,7 +31,6 @@ from trtwave.lowering.steps import (
 _MIN_INVERTIBLE_SLOPE = 0.05
 """Below it, too many negative values would be stored as fp16's subnormals."""
 _MAX_AUDIO_SPAN = 32
-_MAX_NARROW_CHANNELS = 128
 
 
 def fuse(graph: Graph) -> list[Step]:
@@ -61,9 +60,7 @@ class _Fuser:
         slopes = [mixes.slope_of(reader) for reader in readers]
         wanted = {slope for slope in slopes if slope is not None}
         snakes = (each.parameters for each in readers if isinstance(each, ops.Activation) and each.function == "snake")
-        # A narrow signal is bound by memory, so if it must be stored anyway, its readers apply its Snake themselves.
-        is_cheaper = len(readers) == 1 or step.result.channels > _MAX_NARROW_CHANNELS
-        step.slope, step.snake = 1.0, next(snakes, ()) if is_cheaper and step.kind != Kind.ANTIALIAS else ()
+        step.slope, step.snake = 1.0, () if step.kind == Kind.ANTIALIAS else next(snakes, ())
         if len(wanted) == 1 and step.kind != Kind.ANTIALIAS:
             (slope,) = wanted
             if None not in slopes or _MIN_INVERTIBLE_SLOPE <= slope <= 1:

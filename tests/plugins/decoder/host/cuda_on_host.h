@@ -49,7 +49,8 @@ To bits_as(From value) {
   return std::memcpy(&result, &value, sizeof result), result;
 }
 
-inline float __shfl_xor_sync(unsigned, float value, int distance) {
+template <class T>
+T __shfl_xor_sync(unsigned, T value, int distance) {
   return exchange(value)[threadIdx.x % 32 ^ distance];
 }
 

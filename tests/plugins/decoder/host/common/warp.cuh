@@ -6,10 +6,12 @@ inline int lane() { return threadIdx.x % 32; }
 inline int quad_lane() { return threadIdx.x % 4; }
 inline uint32_t shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
 inline uint4 load_if(bool wanted, const uint4* address) { return wanted ? *address : uint4{}; }
-inline void store_if(bool wanted, uint32_t* address, uint32_t value) {
+template <class T>
+void store_if(bool wanted, T* address, T value) {
   if (wanted) *address = value;
 }
 inline void prefetch_to_l1(const void*) {}
+inline void prefetch_to_l2(const void*) {}
 
 struct Pair {
   _Float16 low, high;
