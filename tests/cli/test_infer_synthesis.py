@@ -21,6 +21,7 @@ from tests.audio.disks import full_disk
 from tests.bundle.doubles import A10
 from tests.support import random_inputs, snr
 from trtwave.audio.wav import raw_samples
+from trtwave.cli import workers
 from trtwave.cli.main import main
 from trtwave.core import limits
 from trtwave.runtime.inputs import EngineForm
@@ -96,7 +97,12 @@ def test_a_square_that_nothing_decides_is_an_error_that_names_the_flags(infer, c
     assert len(written()) == len(others)
 
 
-def test_on_a_gpu_files_share_batches_and_a_bad_one_spoils_no_other(machine, tiny_model, tiny_bundle, capsys):
+@pytest.mark.parametrize("many", [100, 2], ids=["threads", "processes"])
+def test_on_a_gpu_files_share_batches_and_a_bad_one_spoils_no_other(
+    machine, tiny_model, tiny_bundle, capsys, monkeypatch, many
+):
+    monkeypatch.setattr(workers, "MANY_FILES", many)
+    monkeypatch.setattr(workers, "WORKERS", 4)
     batches, mels = [], [random_inputs(tiny_model.spec, 6 + index, seed=index)[0] for index in range(12)]
     machine.gpu, machine.fault = A10, lambda executor, segments: batches.append(len(segments))
     mels[7][0, 0] = np.nan

@@ -11,6 +11,7 @@ import soxr
 import trtwave
 from tests.audio.disks import full_disk
 from tests.support import snr
+from trtwave.cli import workers
 from trtwave.cli.main import main
 
 TONE = 0.3 * np.sin(np.arange(4410) * 0.2) * np.hanning(4410)
@@ -95,3 +96,18 @@ def test_a_disk_that_fills_in_the_last_bytes_keeps_the_good_file(capsys):
         assert main(["mel", "tone.wav", "-o", "out"]) == 1
     assert "could not be written: out/tone.npy" in capsys.readouterr().err
     assert (written(), Path("out/tone.npy").read_bytes()) == (["tone.npy"], before)
+
+
+def test_processes_report_as_threads_do(monkeypatch, capsys):
+    soundfile.write("a.wav", TONE, 22050)
+    soundfile.write("b.flac", np.outer(TONE, [1, -1]), 22050)
+    Path("c.wav").write_text("no recording")
+    monkeypatch.setattr(workers, "WORKERS", 4)
+    found = []
+    for many in 100, 2:
+        monkeypatch.setattr(workers, "MANY_FILES", many)
+        assert main(["mel", "a.wav", "b.flac", "c.wav", "-o", "out"]) == 2
+        found.append((capsys.readouterr(), Path("out/a.npy").read_bytes()))
+        Path("out/a.npy").unlink()
+    assert found[0] == found[1]
+    assert all(words in found[1][0].err for words in ("converted from stereo", "opposite phase", "error: c.wav"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from trtwave.cli.output_names import OutputNames
-from trtwave.cli.pipeline import pipeline
+from trtwave.cli.pipeline import Job, pipeline
 from trtwave.core.progress import SILENT
 from trtwave.errors import InputError, TrtwaveWarning
 
@@ -60,8 +60,7 @@ def test_work_overlaps_and_is_reported_in_the_order_of_the_files(capsys):
 
     with pipeline("Working", 4, SILENT) as files:
         for group in files.read(list(map(Path, "abcd")), read, lambda target: 0.1):
-            for file, target in group:
-                files.later(file, partial(write, target))
+            files.later([Job(file, partial(write, target)) for file, target in group])
     printed = capsys.readouterr()
     assert (printed.out.split(), files.status) == (["a.wav", "b.wav", "d.wav"], 2)
     assert printed.err.splitlines() == [

@@ -19,6 +19,7 @@ from trtwave.cli.mel import add_settings_options, settings_overrides
 from trtwave.cli.output_names import OutputNames
 from trtwave.cli.pipeline import pipeline
 from trtwave.cli.utterance_files import UtteranceReader, add_reading_options
+from trtwave.cli.workers import processes_for
 from trtwave.compiler.cached import cached_bundle
 from trtwave.core import limits
 from trtwave.core.gpu import find_device
@@ -73,10 +74,15 @@ def run(args: argparse.Namespace) -> int:
     names = None if args.stream else OutputNames(args.output, "_synthesis.wav", inputs)
     progress = console.ConsoleProgress()
     bundle = _bundle(args, progress)
-    with load(bundle, args.backend, args.device, memory_limit=args.memory_limit) as vocoder:
+    batched = names is not None and find_device(args.device) is not None
+    with (
+        processes_for(len(inputs) * batched, __name__) as processes,  # They start while the engine loads.
+        load(bundle, args.backend, args.device, memory_limit=args.memory_limit) as vocoder,
+    ):
         wanted = _format(args, vocoder, bundle)
         reader = UtteranceReader.of(vocoder, args, inputs, settings_overrides(args))
-        with pipeline("Vocoding", len(inputs), progress) as files:
+        # An encoder stays in this process. It takes far longer than the files, and runs well in threads.
+        with pipeline("Vocoding", len(inputs), progress, None if vocoder.encoder else processes) as files:
             synthesis = Synthesis(vocoder, names, wanted, args, files, progress)
             for group in files.read(inputs, reader, synthesis.share):
                 synthesis(group)

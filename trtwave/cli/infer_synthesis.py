@@ -19,7 +19,7 @@ from trtwave.audio.delivery.encodings import Encoding
 from trtwave.audio.delivery.format import Format
 from trtwave.audio.wav import check_wav_size, raw_samples, write_wav
 from trtwave.cli.output_names import OutputNames
-from trtwave.cli.pipeline import File, Pipeline
+from trtwave.cli.pipeline import File, Job, Pipeline
 from trtwave.cli.utterance_files import Utterance
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
@@ -36,7 +36,7 @@ _BATCH_SAMPLES = 1 << 22
 """About three minutes of audio. It keeps a GPU busy for much longer than the next batch takes to gather."""
 
 
-class _Job(NamedTuple):
+class _Item(NamedTuple):
     file: File
     utterance: Utterance
 
@@ -63,43 +63,46 @@ class Synthesis:
         return sum(each.frames for each in utterances) * self.vocoder.spec.hop / _BATCH_SAMPLES
 
     def __call__(self, files: Iterable[tuple[File, list[Utterance]]]) -> None:
-        batch: list[_Job] = []
+        batch: list[_Item] = []
         filled = 0.0
         for file, utterances in files:
             file.utterances = [each.name for each in utterances]
-            for job in (_Job(file, each) for each in utterances):
-                alone = self.share([job.utterance]) >= 1 or job.utterance.frames > self.vocoder.max_frames
+            for item in (_Item(file, each) for each in utterances):
+                alone = self.share([item.utterance]) >= 1 or item.utterance.frames > self.vocoder.max_frames
                 if alone or filled >= 1:
                     self._run_batch(batch)
                     batch, filled = [], 0.0
                 if alone:
-                    self._run_alone(job)
+                    self._run_alone(item)
                 else:
-                    batch.append(job)
-                    filled += self.share([job.utterance])
+                    batch.append(item)
+                    filled += self.share([item.utterance])
         self._run_batch(batch)
 
-    def _run_batch(self, jobs: Sequence[_Job]) -> None:
+    def _run_batch(self, items: Sequence[_Item]) -> None:
         audios = None
         with suppress(TrtwaveError, MemoryError):
-            audios = self.vocoder([job.utterance.inputs for job in jobs], **self._options) if jobs else []
+            audios = self.vocoder([item.utterance.inputs for item in items], **self._options) if items else []
         if audios is None:  # Halving finds the utterances at fault, and keeps the others in batches.
-            for half in jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]:
+            for half in items[: len(items) // 2], items[len(items) // 2 :]:
                 self._run_alone(half[0]) if len(half) == 1 else self._run_batch(half)
-        elif jobs:
-            self.pipeline.catch_up(len(jobs))
-            for (file, utterance), audio in zip(jobs, audios, strict=True):
-                write = partial(self._deliver, utterance, self._target(file, utterance), audio)
-                self.pipeline.later(file, write, utterance.name)
+        elif items:
+            self.pipeline.catch_up(2 * len(items))
+            pairs = zip(items, audios, strict=True)
+            self.pipeline.later(
+                [Job(item.file, partial(self._delivery(item), audio), item.utterance.name) for item, audio in pairs]
+            )
 
-    def _run_alone(self, job: _Job) -> None:
-        file, utterance = job
+    def _run_alone(self, item: _Item) -> None:
+        file, utterance = item
         self.pipeline.catch_up()
-        deliver = partial(self._deliver, utterance, self._target(file, utterance), self._vocode(utterance))
-        self.pipeline.now(file, deliver, utterance.name)
+        self.pipeline.now(file, partial(self._delivery(item), self._vocode(utterance)), utterance.name)
 
-    def _target(self, file: File, utterance: Utterance) -> Path | None:
-        return self.names.take(file.path, utterance.name) if self.names else None
+    def _delivery(self, item: _Item) -> "_Delivery":
+        (file, utterance), spec = item, self.vocoder.spec
+        target = self.names.take(file.path, utterance.name) if self.names else None
+        samples = utterance.frames * spec.hop
+        return _Delivery(target, samples, self.format, self.args.encoding, utterance.doubt, bool(spec.noise))
 
     @cached_property
     def _options(self) -> dict[str, Any]:
@@ -123,26 +126,38 @@ class Synthesis:
                 advance(audio.size // vocoder.spec.hop)
                 yield audio
 
-    def _deliver(self, utterance: Utterance, target: Path | None, audio: Audio | Iterator[Audio]) -> Path | None:
-        doubt, (voice_rate, rate, _), encoding = utterance.doubt, self.format, self.args.encoding
+
+@dataclass(frozen=True)
+class _Delivery:
+    """Writes or plays one utterance's audio. It holds no vocoder, so that another process can do it."""
+
+    target: Path | None
+    samples: int
+    format: Format
+    encoding: Encoding
+    doubt: str | None
+    noisy: bool
+
+    def __call__(self, audio: Audio | Iterator[Audio]) -> Path | None:
+        doubt, (voice_rate, rate, _) = self.doubt, self.format
         converted = _resampled(audio, self.format) if self.format.resamples else audio
         try:
-            if target and rate and voice_rate:
-                check_wav_size(utterance.frames * self.vocoder.spec.hop * rate // voice_rate, encoding)
-                clipped = write_wav(target, converted, rate, encoding)
+            if self.target and rate and voice_rate:
+                check_wav_size(self.samples * rate // voice_rate, self.encoding)
+                clipped = write_wav(self.target, converted, rate, self.encoding)
             else:
-                clipped = sum(_play(piece, encoding) for piece in converted)
+                clipped = sum(_play(piece, self.encoding) for piece in converted)
         except NonFiniteAudioError as error:
             if doubt is None:
                 raise
-            raise InputError(f"{doubt} It made {self.vocoder.precision} overflow, so no audio was made.") from error
+            raise InputError(f"{doubt} It made the engine overflow, so no audio was made.") from error
         if doubt:
             warnings.warn(doubt, TrtwaveWarning, stacklevel=1)
         if clipped:
-            remedy = " A lower sigma may help." if self.vocoder.spec.noise and not doubt else ""
+            remedy = " A lower sigma may help." if self.noisy and not doubt else ""
             message = f"{clipped:,} samples were beyond 1.0, and were clipped to full scale.{remedy}"
             warnings.warn(message, TrtwaveWarning, stacklevel=1)
-        return target
+        return self.target
 
 
 def _resampled(audio: Audio | Iterator[Audio], wanted: Format) -> Iterator[Audio]:

@@ -15,7 +15,8 @@ from trtwave.audio.settings import STYLES, MelSettings, Style, settings_for
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
 from trtwave.cli.output_names import OutputNames
-from trtwave.cli.pipeline import pipeline
+from trtwave.cli.pipeline import Job, pipeline
+from trtwave.cli.workers import processes_for
 from trtwave.core.files import save_array
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError
@@ -33,6 +34,8 @@ _VOICE_STYLES: tuple[Style, ...] = ("tacotron2", "hifigan")
 """The front ends that vocoders are trained with."""
 _GROUP_VALUES = 1 << 20
 """Mels are handed on to be written, and their paths printed, in groups of this size."""
+_WAITING = 512
+"""Mels whose writing may be queued, behind the reading that has run ahead."""
 
 
 def add_settings_options(
@@ -63,22 +66,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = _settings(args)
     names, progress = OutputNames(args.output, ".npy", args.recordings), console.ConsoleProgress()
-
-    def compute(path: Path, notes: Progress) -> NDArray[np.float32]:
-        if is_container(path):
-            raise InputError("this is already a mel, expected a recording; give it to `trtwave infer`")
-        return mel_of_recording(path, settings, notes)
-
-    def write(target: Path, mel: NDArray[np.float32]) -> Path:
-        save_array(target, mel)
-        return target
-
-    with pipeline("Computing mels", len(args.recordings), progress) as files:
-        for group in files.read(args.recordings, compute, lambda mel: mel.size / _GROUP_VALUES):
-            files.catch_up(len(group))
-            for file, mel in group:
-                files.later(file, partial(write, names.take(file.path), mel))
+    count = len(args.recordings)
+    with processes_for(count, __name__) as processes, pipeline("Computing mels", count, progress, processes) as files:
+        for group in files.read(args.recordings, partial(_compute, settings), lambda mel: mel.size / _GROUP_VALUES):
+            files.catch_up(_WAITING)
+            files.later([Job(file, partial(_write, names.take(file.path), mel)) for file, mel in group])
     return files.status
+
+
+def _compute(settings: MelSettings, path: Path, progress: Progress) -> NDArray[np.float32]:
+    if is_container(path):
+        raise InputError("this is already a mel, expected a recording; give it to `trtwave infer`")
+    return mel_of_recording(path, settings, progress)
+
+
+def _write(target: Path, mel: NDArray[np.float32]) -> Path:
+    save_array(target, mel)
+    return target
 
 
 def _settings(args: argparse.Namespace) -> MelSettings:

@@ -1,42 +1,40 @@
 """Runs a command over many files, so that reading, computing and writing overlap.
 
-Threads read files ahead of the main thread, and finish work behind it. Whatever that work reports is printed by the
+Workers read files ahead of the main thread, and finish work behind it. Whatever that work reports is printed by the
 main thread, in the order of the files. A file that fails does not stop the others.
 """
 
-import os
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from trtwave.cli import console
+from trtwave.cli.workers import WORKERS, Attempt, Notes, attempt, attempt_each, prepare_for_attempts
 from trtwave.core.progress import Progress
-from trtwave.errors import TrtwaveError, TrtwaveWarning
+from trtwave.errors import TrtwaveError
 
 T = TypeVar("T")
 
-_THREADS = max(2, min(8, os.cpu_count() or 1))
-_FILES_AHEAD, _BYTES_AHEAD = 128, 64 << 20
+_FILES_AHEAD, _BYTES_AHEAD = 256, 64 << 20
 """How far reading runs ahead. A larger file is read by itself."""
+_CHUNK_FILES, _CHUNK_BYTES = 16, 4 << 20
+"""What a process gets at once. A larger file stays in this process, where it can be mapped."""
 
-_current = threading.local()
-"""`notes` and `warnings`: the lists of the attempt that this thread is making."""
 
+class _Pending(NamedTuple):
+    """One attempt of several that a worker makes together."""
 
-class Attempt(NamedTuple):
-    """How one piece of work went."""
+    chunk: Future[list[Attempt]]
+    place: int
 
-    value: Any
-    failure: TrtwaveError | None
-    notes: list[str]
-    warnings: list[str]
+    def result(self) -> Attempt:
+        return self.chunk.result()[self.place]
 
 
 @dataclass
@@ -44,7 +42,7 @@ class File:
     path: Path
     utterances: Sequence[str] = ()
     """Their names, if a failure should say which of several it spoiled."""
-    unreported: deque[tuple[str, Future[Attempt]]] = field(default_factory=deque)
+    unreported: deque[tuple[str, Attempt | _Pending]] = field(default_factory=deque)
     failures: list[tuple[str, TrtwaveError]] = field(default_factory=list)
     complete: bool = False
     """No more work will be added."""
@@ -58,13 +56,24 @@ class File:
         return type(worst)(f"Of its utterances {span}, these failed: {failed}. {worst}")
 
 
-class Pipeline:
-    """Work that gives a `Path` has written it, and the path is printed."""
+class Job(NamedTuple):
+    """Work for another thread or process. If it gives a `Path` it has written that file, and the path is printed."""
 
-    def __init__(self, pool: ThreadPoolExecutor, progress: Progress, advance: Callable[[int], None]) -> None:
-        self._pool, self._progress, self._advance = pool, progress, advance
+    file: File
+    work: Callable[[], Path | None]
+    utterance: str = ""
+
+
+class Pipeline:
+    """With `processes`, readers and jobs must be picklable."""
+
+    def __init__(
+        self, threads: Executor, processes: Executor | None, progress: Progress, advance: Callable[[int], None]
+    ) -> None:
+        self._threads, self._pool, self._progress, self._advance = threads, processes or threads, progress, advance
+        self._chunk = _CHUNK_FILES if processes else 1
         self._files: deque[File] = deque()
-        self._running: deque[Future[Attempt]] = deque()
+        self._running: deque[_Pending] = deque()
         self.statuses: list[int] = []
         """The exit status of each file that has failed."""
 
@@ -77,10 +86,9 @@ class Pipeline:
     ) -> Iterator[list[tuple[File, T]]]:
         """The files that could be read, in groups whose shares add up to 1 or more."""
         group, total = [], 0.0
-        for index, (path, reading) in enumerate(self._read_ahead(paths, reader), 1):
+        for index, (path, result) in enumerate(self._read_ahead(paths, reader), 1):
             self._files.append(file := File(path))
-            result = reading.result()
-            file.unreported.append(("", _done(result._replace(value=None))))
+            file.unreported.append(("", result._replace(value=None)))
             if not result.failure:
                 group.append((file, result.value))
                 total += share(result.value)
@@ -92,38 +100,57 @@ class Pipeline:
                 self._report()
 
     def now(self, file: File, work: Callable[[], T], utterance: str = "") -> T | None:
-        """Does the work on this thread. None stands for a failure."""
+        """Does the work on this thread, as a `Job` would be done. None stands for a failure."""
         result = attempt(work)
         kept = result.value if isinstance(result.value, Path) else None
-        file.unreported.append((utterance, _done(result._replace(value=kept))))
+        file.unreported.append((utterance, result._replace(value=kept)))
         value: T | None = result.value
         return value
 
-    def later(self, file: File, work: Callable[[], Path | None], utterance: str = "") -> None:
-        """Hands the work to another thread."""
-        self._running.append(future := self._pool.submit(attempt, work))
-        file.unreported.append((utterance, future))
+    def later(self, jobs: Sequence[Job]) -> None:
+        for start in range(0, len(jobs), self._chunk):
+            chunk = jobs[start : start + self._chunk]
+            future = self._pool.submit(attempt_each, [job.work for job in chunk])
+            for place, job in enumerate(chunk):
+                self._running.append(pending := _Pending(future, place))
+                job.file.unreported.append((job.utterance, pending))
 
     def catch_up(self, running: int = 0) -> None:
-        """Waits until only so many pieces of work are left, which bounds the memory that they hold."""
+        """Waits until only so many jobs are left, which bounds the memory that they hold."""
         while len(self._running) > running:
-            wait([self._running.popleft()])
+            self._running.popleft().result()
         self._report()
 
     def _read_ahead(
         self, paths: Sequence[Path], reader: Callable[[Path, Progress], object]
-    ) -> Iterator[tuple[Path, Future[Attempt]]]:
-        ahead: deque[tuple[Path, Future[Attempt], int]] = deque()
+    ) -> Iterator[tuple[Path, Attempt]]:
+        ahead: deque[tuple[list[Path], int, Future[list[Attempt]]]] = deque()
         held = 0
-        for path in paths:
-            size = _size(path)
-            while ahead and (len(ahead) == _FILES_AHEAD or held + size > _BYTES_AHEAD):
-                held -= ahead[0][2]
-                yield ahead.popleft()[:2]
-            ahead.append((path, self._pool.submit(attempt, partial(reader, path, _Notes())), size))
+        for chunk, size in self._chunks(paths):
+            while ahead and (len(ahead) * self._chunk >= _FILES_AHEAD or held + size > _BYTES_AHEAD):
+                first, freed, future = ahead.popleft()
+                held -= freed
+                yield from zip(first, future.result(), strict=True)
+            pool = self._pool if size <= _CHUNK_BYTES else self._threads
+            ahead.append((chunk, size, pool.submit(attempt_each, [partial(reader, path, Notes()) for path in chunk])))
             held += size
         while ahead:
-            yield ahead.popleft()[:2]
+            first, _, future = ahead.popleft()
+            yield from zip(first, future.result(), strict=True)
+
+    def _chunks(self, paths: Sequence[Path]) -> Iterator[tuple[list[Path], int]]:
+        """Runs of files, and their bytes."""
+        chunk: list[Path] = []
+        total = 0
+        for path in paths:
+            size = _size(path)
+            if chunk and (len(chunk) == self._chunk or total + size > _CHUNK_BYTES):
+                yield chunk, total
+                chunk, total = [], 0
+            chunk.append(path)
+            total += size
+        if chunk:
+            yield chunk, total
 
     def _report(self) -> None:
         written: list[str] = []
@@ -135,9 +162,8 @@ class Pipeline:
 
         while self._files:
             file = self._files[0]
-            while file.unreported and file.unreported[0][1].done():
-                utterance, future = file.unreported.popleft()
-                value, failure, notes, doubts = future.result()
+            while file.unreported and (result := _ready(file.unreported[0][1])):
+                (utterance, _), (value, failure, notes, doubts) = file.unreported.popleft(), result
                 if notes or doubts:
                     print_written()
                 for note in notes:
@@ -158,56 +184,24 @@ class Pipeline:
 
 
 @contextmanager
-def pipeline(title: str, count: int, progress: Progress) -> Iterator[Pipeline]:
+def pipeline(title: str, count: int, progress: Progress, processes: Executor | None = None) -> Iterator[Pipeline]:
     """A pipeline for `count` files. Nothing in it may call `warnings.catch_warnings`, which is not thread-safe."""
-    pool = ThreadPoolExecutor(_THREADS, "trtwave files")
-    with warnings.catch_warnings(action="always", category=TrtwaveWarning), progress.step(title, count) as advance:
-        warnings.showwarning = _keep_warning
+    threads = ThreadPoolExecutor(WORKERS, "trtwave files")
+    with warnings.catch_warnings(), progress.step(title, count) as advance:
+        prepare_for_attempts()
         try:
-            yield (running := Pipeline(pool, progress, advance))
+            yield (running := Pipeline(threads, processes, progress, advance))
             running.catch_up()
         finally:
-            pool.shutdown(cancel_futures=True)
+            threads.shutdown(cancel_futures=True)
     if running.statuses and count > 1:
         console.error(f"{len(running.statuses)} of {count} files failed.")
 
 
-def attempt(work: Callable[[], object]) -> Attempt:
-    """Does the work of one file or utterance, and keeps its failure, if that is of a kind that spares the others."""
-    value, failure = None, None
-    _current.notes, _current.warnings = notes, doubts = list[str](), list[str]()
-    try:
-        value = work()
-    except TrtwaveError as error:
-        failure = error.with_traceback(None)  # The traceback would keep the failed work's arrays alive.
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        failure = TrtwaveError(f"its output could not be written: {place}{error.strerror or error}")
-    except MemoryError:
-        failure = TrtwaveError("this machine ran out of memory for it; split it, or free some memory")
-    finally:
-        vars(_current).clear()
-    return Attempt(value, failure, notes, doubts)
-
-
-class _Notes(Progress):
-    def note(self, message: str) -> None:
-        _current.notes.append(message)
-
-
-def _keep_warning(message: Warning | str, *place: Any, **more: Any) -> None:
-    if hasattr(_current, "warnings"):
-        _current.warnings.append(str(message))
-    else:
-        console.warning(str(message))
-
-
-def _done(result: Attempt) -> Future[Attempt]:
-    future: Future[Attempt] = Future()
-    future.set_result(result)
-    return future
+def _ready(result: Attempt | _Pending) -> Attempt | None:
+    if isinstance(result, Attempt):
+        return result
+    return result.result() if result.chunk.done() else None
 
 
 def _size(path: Path) -> int:

@@ -21,6 +21,8 @@ from trtwave.runtime.encoder import Encoder
 from trtwave.runtime.inputs import EngineForm, InputReader
 from trtwave.runtime.vocoder import Vocoder
 
+_CONSULTED = 128
+"""The most files that are asked how they lie. They are spread over the whole list."""
 _SAY_WHICH = "Say which comes first, with --frames-first or --bands-first."
 
 
@@ -56,8 +58,8 @@ class UtteranceReader:
     settings: MelSettings | None
     scale: str | None = None
     frames_first: bool | None = None
-    paths: Sequence[Path] = ()
-    """All the files of the command, which may show how a square mel lies."""
+    others: Sequence[str] = ()
+    """Files of the same command, which may show how a square mel lies."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Of the mel settings, for recordings."""
     encoder: Encoder | None = None
@@ -72,7 +74,8 @@ class UtteranceReader:
     ) -> Self:
         """With the options of `add_reading_options`."""
         scale, frames_first = args.mel_scale, args.frames_first
-        return cls(vocoder.spec, vocoder.mel_settings, scale, frames_first, paths, overrides, vocoder.encoder)
+        others = list(map(str, paths[:: len(paths) // _CONSULTED + 1]))
+        return cls(vocoder.spec, vocoder.mel_settings, scale, frames_first, others, overrides, vocoder.encoder)
 
     def __call__(self, path: Path, progress: Progress = SILENT) -> list[Utterance]:
         container, lead = read_container(path), self.spec.lead
@@ -120,7 +123,7 @@ class UtteranceReader:
     @cached_property
     def _others_frames_first(self) -> bool | None:
         def orientations() -> Iterator[bool]:
-            for path in self.paths:
+            for path in map(Path, self.others):
                 with suppress(InputError):
                     if container := read_container(path):
                         yield from inputs.orientations(container, self.spec.bands)

@@ -17,7 +17,7 @@ from trtwave.audio.conventions import MelWarning, warn
 from trtwave.audio.wav import write_wav
 from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
-from trtwave.cli.pipeline import pipeline
+from trtwave.cli.pipeline import Job, pipeline
 from trtwave.cli.utterance_files import Utterance, UtteranceReader
 from trtwave.core.gpu import find_device
 from trtwave.core.progress import Progress
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace, bundle: Bundle) -> int:
             vocoder = stack.enter_context(load(bundle.root, backend, args.device))
             engines.append(Checked(vocoder, threshold_of(bundle, vocoder) if args.min_snr is None else args.min_snr))
         read = UtteranceReader.of(vocoder, args, args.mel, {})
-        rows = _rows(read, comparer, engines, progress)
+        rows = _rows(args.mel, read, comparer, engines, progress)
         saved = _save(args.save_audio, rate, rows, read, comparer, progress) if args.save_audio else []
     failed = [row for row in rows if row.figures.failure]
     if args.json:
@@ -88,9 +88,11 @@ def run(args: argparse.Namespace, bundle: Bundle) -> int:
     return 1 if any(row.engine for row in failed) else InputError.exit_status if failed else 0
 
 
-def _rows(reader: UtteranceReader, comparer: Comparer, engines: Sequence[Checked], progress: Progress) -> list[Row]:
+def _rows(
+    paths: Sequence[Path], reader: UtteranceReader, comparer: Comparer, engines: Sequence[Checked], progress: Progress
+) -> list[Row]:
     """The main thread runs PyTorch, while others read the next files, and run and score the engines."""
-    rows, paths = [], reader.paths
+    rows = []
 
     def refuse(path: Path, utterance: str, error: InputError) -> None:
         rows.append(Row(path, utterance, None, Figures(failure=str(error).rstrip("."))))
@@ -120,7 +122,7 @@ def _rows(reader: UtteranceReader, comparer: Comparer, engines: Sequence[Checked
             for utterance in utterances:
                 if expected := files.now(file, partial(expect, file.path, utterance)):
                     files.catch_up(1)
-                    files.later(file, partial(compare, file.path, utterance.name, expected))
+                    files.later([Job(file, partial(compare, file.path, utterance.name, expected))])
     if files.status:
         raise TrtwaveError("The verification is incomplete.")
     order = {path: index for index, path in enumerate(paths)}

@@ -12,7 +12,8 @@ from trtwave.audio.file_list import read_file_list
 from trtwave.audio.wav import write_wav
 from trtwave.cli import console
 from trtwave.cli.output_names import OutputNames
-from trtwave.cli.pipeline import attempt, pipeline
+from trtwave.cli.pipeline import pipeline
+from trtwave.cli.workers import attempt
 from trtwave.core import limits
 from trtwave.core.files import atomic
 from trtwave.core.progress import Progress

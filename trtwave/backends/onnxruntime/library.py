@@ -55,6 +55,7 @@ def preload() -> str:
 
     ONNX Runtime prints those to standard output, where a command may be writing audio or JSON.
     """
+    import_onnxruntime().set_default_logger_severity(3)  # It warns at each session that CUDA is no plugin provider.
     with redirect_stdout(io.StringIO()) as printed:
         getattr(import_onnxruntime(), "preload_dlls", lambda: None)()
     return printed.getvalue().partition("\n")[0]
