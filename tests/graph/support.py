@@ -6,6 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
+import trtwave
 from tests.support import snr
 
 EXPORTERS = "torchscript", "dynamo"
@@ -64,3 +65,28 @@ def agreement(decoder, module, frames):
     example, noise = keywords(module, module.example(frames, seed=frames)), decoder.spec.draw(1, 1.0, frames)
     inputs = {name: torch.from_numpy(np.array(x[None])) for name, x in (engine_form(decoder, example) | noise).items()}
     return snr(own_audio(module, example, noise.values()), decoder.graph.compute(**inputs).flatten().numpy())
+
+
+def bundle_agreement(module, spec, folder):
+    """The SNR of a bundle against its module, for a whole utterance and for a stream of uneven pieces."""
+    frames = 45
+    bundle = trtwave.build(module, folder, example=module.example(24), sample_rate=16000, arch="cpu")
+    example = keywords(module, module.example(frames, seed=1))
+    expected = own_audio(module, example, spec.draw(5, 1.0, frames).values())
+    inputs = {name: tensor[0].numpy() for name, tensor in example.items()}
+
+    def piece(start, stop):
+        rows = {each.name: slice(each.length(start), each.length(stop)) for each in spec.given if each.rate}
+        frames_first = {each.name for each in spec.given if each.layout == "tc"}
+        return {
+            name: array if name not in rows else array[rows[name]] if name in frames_first else array[..., rows[name]]
+            for name, array in inputs.items()
+        }
+
+    with trtwave.load(bundle, device="cpu") as vocoder:
+        whole = vocoder(inputs, seed=5)
+        streamed = np.concatenate(
+            list(vocoder.stream((piece(*ends) for ends in ((0, 1), (1, 9), (9, 44), (44, 45))), seed=5))
+        )
+    count = min(len(expected), frames * spec.hop)
+    return snr(expected[:count], whole[:count]), snr(expected[:count], streamed[:count])

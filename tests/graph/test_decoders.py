@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.graph.decoders import DECODERS, made
-from tests.graph.support import EXPORTERS, agreement, engine_form, exported, keywords, own_audio
+from tests.graph.support import EXPORTERS, agreement, bundle_agreement, engine_form, exported, keywords, own_audio
 from tests.support import snr
 from trtwave.bundle.shapes import Shape
 from trtwave.compiler.export import export_onnx
@@ -73,3 +73,11 @@ def test_fp16_headroom_names_an_operation(name):
     _, headroom = HalfModel(decoder)(speech_case(decoder.spec, decoder.example(), Shape(1, 17)).inputs)
     assert 1 < headroom.peak < 300
     assert headroom.layer.startswith(tuple(op.name for op in decoder.graph.ops))
+
+
+@pytest.mark.filterwarnings("ignore::trtwave.TrtwaveWarning")
+@each_decoder
+def test_a_bundle_gives_the_modules_audio_whole_and_streamed(name, tmp_path):
+    whole, streamed = bundle_agreement(made(name), traced(name).spec, tmp_path)
+    assert whole >= 90
+    assert streamed >= 70

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-import trtwave
 from tests.graph.random_graphs import random_decoder, random_module
-from tests.graph.support import agreement, engine_form, own_audio
-from tests.support import snr
+from tests.graph.support import agreement, bundle_agreement, engine_form
 from trtwave.graph import ops
 from trtwave.graph.graph import Op
 from trtwave.graph.names import kind_of
@@ -56,25 +54,6 @@ def test_a_frame_needs_no_more_than_the_receptive_field(seed):
 @pytest.mark.filterwarnings("ignore::trtwave.TrtwaveWarning")
 @pytest.mark.parametrize("seed", SEEDS[:8])
 def test_a_bundle_gives_the_modules_audio_whole_and_streamed(seed, tmp_path):
-    module, frames = random_module(seed), 45
-    bundle = trtwave.build(module, tmp_path, example=module.example(24), sample_rate=16000, arch="cpu")
-    example, spec = module.example(frames, seed=1), decoder_of(seed).spec
-    expected = own_audio(module, example, spec.draw(5, 1.0, frames).values())
-    inputs = {name: tensor[0].numpy() for name, tensor in example.items()}
-
-    def piece(start, stop):
-        rows = {each.name: slice(each.length(start), each.length(stop)) for each in spec.given if each.rate}
-        frames_first = {each.name for each in spec.given if each.layout == "tc"}
-        return {
-            name: array if name not in rows else array[rows[name]] if name in frames_first else array[..., rows[name]]
-            for name, array in inputs.items()
-        }
-
-    with trtwave.load(bundle, device="cpu") as vocoder:
-        whole = vocoder(inputs, seed=5)
-        streamed = np.concatenate(
-            list(vocoder.stream((piece(*ends) for ends in ((0, 1), (1, 9), (9, 44), (44, 45))), seed=5))
-        )
-    count = min(len(expected), frames * spec.hop)
-    assert snr(expected[:count], whole[:count]) >= 90
-    assert snr(whole, streamed) >= 70
+    whole, streamed = bundle_agreement(random_module(seed), decoder_of(seed).spec, tmp_path)
+    assert whole >= 90
+    assert streamed >= 70
