@@ -136,7 +136,8 @@ class _Unplanned(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is torch.conv1d and len(args) > 2 and args[2] is not None:
             # With a dilation, torch would fill in the bias by one launch for each channel.
-            return func(*args[:2], None, *args[3:], **kwargs).add_(args[2][:, None])
+            signal, weight, bias, *settings = args
+            return func(signal, weight, None, *settings, **kwargs).add_(bias[:, None])
         if func is torch.conv_transpose1d and kwargs.get("groups", args[6] if len(args) > 6 else 1) > 1:
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # torch would run each group by itself.
                 return func(*args, **kwargs)
