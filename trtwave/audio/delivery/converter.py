@@ -72,26 +72,29 @@ def convert_pieces(
     wanted, rows = converters[0].format, [audio if audio.ndim == 2 else audio[None] for audio in audios]
     resamplers = [each.resampler for each in converters if each.resampler]
 
-    def resample(share: Sequence[list[int]]) -> list[Audio]:
-        return [advance([resamplers[i] for i in each], [rows[i] for i in each], lasts[each[0]]) for each in share]
+    def convert(indices: Sequence[int]) -> tuple[NDArray[Any], Audio | None]:
+        """The group's encoded rows, and their samples if any of them saturate."""
+        pieces = [rows[index] for index in indices]
+        if resamplers:
+            audio = advance([resamplers[index] for index in indices], pieces, lasts[indices[0]])
+        else:
+            audio = np.concatenate(pieces)
+        return encode(audio, wanted.encoding), audio if _saturated(audio, wanted) else None
 
-    if resamplers:
-        groups = in_step(resamplers, rows, lasts)
-        with NATIVE_CODE:
-            samples = sum([len(indices) * max(rows[indices[0]].size, _SHORT) for indices in groups])
-            blocks = in_shares(resample, groups, samples)
-    else:
-        groups = _of_one_shape(rows)
-        blocks = [np.concatenate([rows[index] for index in indices]) for indices in groups]
-    # The rest is many short calls, which threads would spend in handing the GIL back and forth.
+    groups = in_step(resamplers, rows, lasts) if resamplers else _of_one_shape(rows)
+    # Encoding alone is too quick to share out.
+    samples = sum([len(each) * max(rows[each[0]].size, _SHORT) for each in groups]) if resamplers else 0
+    with NATIVE_CODE:
+        blocks = in_shares(lambda share: list(map(convert, share)), groups, samples)
+    # Each of these small copies gives up the GIL, so threads would spend their time waiting to get it back.
     results: list[Any] = [None] * len(audios)
-    for indices, block in zip(groups, blocks, strict=True):
-        saturates, encoded, size = _saturated(block, wanted), encode(block, wanted.encoding), len(rows[indices[0]])
+    for indices, (encoded, loud) in zip(groups, blocks, strict=True):
+        size = len(rows[indices[0]])
         for place, index in enumerate(indices):
             own = place if audios[index].ndim == 1 else slice(place * size, (place + 1) * size)
             results[index] = encoded[own].copy()
-            if saturates:
-                converters[index].saturated += _saturated(block[own], wanted)
+            if loud is not None:
+                converters[index].saturated += _saturated(loud[own], wanted)
     return results
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 Audio = NDArray[np.float32]
 
-_NARROWEST, _WIDEST = 4, 16
+_NARROWEST, _WIDEST = 4, 32
 """The streams in a shared bank."""
 _HISTORY = 1 << 18
 """The most samples for which a stream stays in shared banks. This bounds its memory, and the time to catch up."""
