@@ -167,7 +167,7 @@ using Wgmma256x24 = Wgmma<256, 24, 2, 8, 3>;
 using Wgmma256x16 = Wgmma<256, 16, 2, 8, 3>;
 using Wgmma64x64 = Wgmma<64, 64, 1, 12, 2>;
 using Wgmma64x32 = Wgmma<64, 32, 1, 16, 2>;
-using Wgmma128x128TwoSlots = Wgmma<128, 128, 2, 2, 2>;
+using Wgmma64x128Shallow = Wgmma<64, 128, 1, 3, 3>;
 using Wgmma128x192 = Wgmma<128, 192, 2, 6, 1>;
 using Wgmma512x16 = Wgmma<512, 16, 2, 8, 2>;
 
@@ -178,7 +178,7 @@ std::vector<Tactic> hopper_tactics() {
       convolution_kernels<Wgmma128x128, Wgmma128x96, Wgmma256x64, Wgmma256x48, Wgmma256x32, Wgmma256x24, Wgmma256x16>();
   const std::vector low{short_convolutions<Wgmma64x128>(1.2), short_convolutions<Wgmma64x64>(0.4),
                         short_convolutions<Wgmma64x32>(0.4)};
-  const std::vector general{general_chains<Wgmma128x192>(0), general_chains<Wgmma128x128TwoSlots>(12),
+  const std::vector general{general_chains<Wgmma128x192>(0), general_chains<Wgmma64x128Shallow>(4),
                             general_chains<Wgmma128x96>(12), general_chains<Wgmma256x64>(40),
                             general_chains<Wgmma256x48>(40), general_chains<Wgmma256x32>(40)};
   const auto small = joined({plain_chains<Wgmma128x128>(32), plain_chains<Wgmma128x64>(32),
