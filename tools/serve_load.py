@@ -130,7 +130,7 @@ class Load:
     pool: Executor
     processes: int
 
-    def caller(self, model: str, voice: str, seed: int, frames: int, requests: int) -> Caller:
+    def caller(self, model: str, voice: str, frames: int, requests: int) -> Caller:
         bundle, entry = self.bundles[voice], self.catalog[voice]
         spec = spec_of(bundle)
         sent: list[Tensors] = []
@@ -138,7 +138,7 @@ class Load:
             arrays = zip(entry.inputs, piece.values() if isinstance(piece, dict) else [piece], strict=True)
             sent.append({tensor.name: np.atleast_1d(array)[None] for tensor, array in arrays})
         return Caller(
-            model, voice, seed, sent if model == LIVE else sent * requests, frames * spec.hop / entry.sample_rate
+            model, voice, 0, sent if model == LIVE else sent * requests, frames * spec.hop / entry.sample_rate
         )
 
     @cached_property
@@ -221,7 +221,8 @@ def main(argv: Sequence[str] | None = None) -> None:
                 whole = [(args.clients, frames, args.requests) for frames in args.frames]
                 live = [(clients, PIECE, 2 * args.requests) for clients in args.live_clients]
                 for clients, frames, requests in live if model == LIVE else whole:
-                    callers = [load.caller(model, voices[n % len(voices)], n, frames, requests) for n in range(clients)]
+                    kinds = [load.caller(model, voice, frames, requests) for voice in voices]
+                    callers = [kinds[seed % len(kinds)]._replace(seed=seed) for seed in range(clients)]
                     load.run([each._replace(requests=each.requests[:2]) for each in callers])  # Opens and warms all.
                     heard, findings = load.run(callers)
                     results += zip(callers, heard, strict=True)
