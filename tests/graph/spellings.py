@@ -1,5 +1,7 @@
 """Ways to write one step of a decoder, each a function of a signal [batch, 8, rows] and of a module of layers."""
 
+import math
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -46,11 +48,30 @@ def padded_like_encodec(x, m):
     return m.conv(F.pad(x, (2, (rows + 2 - 3) // 1 + 3 - 2 - rows), "reflect"))[..., :rows]
 
 
+def padded_by_math_ceil(x, m):
+    rows = x.shape[-1]
+    frames = (rows - 3 + 2) / 1 + 1
+    return m.conv(F.pad(x, (2, math.ceil(frames) - rows), "reflect"))[..., : math.floor(rows / 1)]
+
+
+def assigned(x, m):
+    y = torch.zeros_like(x)
+    y[:, 2:] = x[:, :6].tanh()
+    y[:, ::2] += x[:, 4:]
+    return y
+
+
 def inverted(spectrum, **options):
     return torch.istft(spectrum, 6, 2, **options)[:, None].expand(-1, 8, -1)
 
 
 SPELLINGS = {
+    "padding by math.ceil": padded_by_math_ceil,
+    "assignment to channels": assigned,
+    "a 2-D filter along time": lambda x, m: F.conv2d(x[:, None], m.taps[None], padding=(0, 2))[:, 0],
+    "2-D filters, time first": lambda x, m: F.conv2d(x.unflatten(1, (4, 2)).mT, m.wide.weight[:4, :4, None]).mT.flatten(
+        1, 2
+    ),
     "snake, by a cosine": lambda x, m: x + (1 - torch.cos(2 * m.a * x)) / (2 * m.a),
     "snake, by a division": lambda x, m: torch.sin(m.a * x) ** 2 / m.a + x,
     "snake, by a product": lambda x, m: x + 1 / m.a * torch.sin(m.a * x) * torch.sin(m.a * x),

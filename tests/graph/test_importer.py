@@ -136,7 +136,20 @@ def test_codes_in_one_table_with_offsets_have_their_own_limit():
     assert (decoder.spec.lead.dtype, decoder.spec.lead.limit, decoder.spec.hop) == ("int64", 10, 4)
 
 
+def delayed_in_place(x, _):
+    y = x.clone()
+    y[..., 1:] = x[..., :-1]
+    return y
+
+
 REFUSED = {
+    "assignment to rows": (delayed_in_place, "ScatterND"),
+    "a 2-D window": (
+        lambda x, m: functional.conv2d(x[:, None], m.taps[..., None], padding=(2, 0))[:, 0],
+        "two dimensions",
+    ),
+    "a unit vector": (lambda x, m: functional.normalize(x), "no square root"),
+    "padding by its first row": (lambda x, m: torch.cat([x[..., :1], x], 2), "use `pad`"),
     "softmax": (lambda x, m: x.softmax(1), r"node '/Softmax' \(Softmax\) cannot be compiled: it is part of attention"),
     "attention": (lambda x, m: x @ (x.transpose(1, 2) @ x), "multiplies two signals"),
     "gelu": (lambda x, m: functional.gelu(x), "no error function"),

@@ -14,7 +14,7 @@ from trtwave.graph.graph import Graph, Op, Signal
 from trtwave.graph.importer.binding import Binding, Draw
 from trtwave.graph.importer.values import Known, Length, Shape, Unsupported, View, in_order, with_size
 
-BAKED = "Tracing has probably baked the example's length into the model"
+BAKED = "Tracing has probably baked the example's length into the model, as `int()` of a size does"
 
 
 class TooSlow(Unsupported):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from trtwave.graph import ops
 from trtwave.graph.importer.builder import Builder, steady
 from trtwave.graph.importer.node import Node, rule
-from trtwave.graph.importer.values import Idiom, Known, Unsupported, Value, View
+from trtwave.graph.importer.values import Idiom, Known, Unsupported, Value, View, in_order, with_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,10 +150,10 @@ def rescaled(builder: Builder, node: Node) -> Value:
 
 @rule("ScatterND")
 def scatter(builder: Builder, node: Node) -> Value:
-    view, excerpt = node.view(), node.inputs[2]
-    if not (
-        isinstance(excerpt, Excerpt) and excerpt.of.same(view) and view.channels.size == 1 and view.time is not None
-    ):
+    if not isinstance(excerpt := node.inputs[2], Excerpt):
+        return _assigned(builder, node)
+    view = node.view()
+    if not (excerpt.of.same(view) and view.channels.size == 1 and view.time is not None):
         raise Unsupported("it writes into a part of a signal")
     places = node.constant(1)
     if places.shape[-1] != view.rank or not np.array_equal(places[..., view.time].ravel(), excerpt.rows):
@@ -166,6 +166,30 @@ def scatter(builder: Builder, node: Node) -> Value:
         weight, padding = np.array([[taps]], np.float32), (len(taps) - 1, 0)
         envelope = builder.emit(ops.Conv, envelope, weight=weight, bias=np.full(1, bias, np.float32), padding=padding)
     return builder.view(builder.emit(ops.Multiply, builder.rows(view), envelope), view.channels.shape, view.time)
+
+
+def _assigned(builder: Builder, node: Node) -> View:
+    """`x[:, some] = y`, where whole channels are replaced and every row keeps its place."""
+    old, new = (as_signal(builder, each) if isinstance(each, Known) else each for each in map(node.tensor, (0, 2)))
+    length, kept, written = (
+        builder.common_length([old, new]),
+        in_order(old.channels.shape),
+        in_order(new.channels.shape),
+    )
+    if builder.fixed or old.time is None or new.time is None or node.get("reduction", "none") != "none":
+        raise Unsupported("it writes into a part of a signal")
+    sources = []
+    for trial, frames in enumerate(builder.trials):
+        # Each element is labelled with its channel and its row, and the node is applied to the labels.
+        rows = np.arange(length.at(frames))
+        before, after = (rows.reshape(with_size((1,) * each.rank, each.time, -1)) for each in (old, new))
+        labels = kept * len(rows) + before
+        labels[tuple(np.moveaxis(node.known(1).at(trial), -1, 0))] = (kept.size + written) * len(rows) + after
+        sources.append((labels - before) / len(rows))
+    if (channels := steady(Known(tuple(sources)), old.time, old.rank)) is None or (channels % 1).any():
+        raise Unsupported("it writes into a part of a signal, expected whole channels")
+    signal = builder.emit(ops.Join, builder.rows(old), builder.rows(new))
+    return View(signal, channels.astype(np.intp), old.time, length)
 
 
 def as_signal(builder: Builder, known: Known) -> View:

@@ -59,6 +59,21 @@ def _grouped(weight: NDArray[Any], groups: int) -> tuple[ops.Floats, bool]:
 @rule("Conv", "FusedConv", "ConvTranspose")
 def convolution(builder: Builder, node: Node) -> Value:
     view = as_signal(builder, node.known(0)) if isinstance(node.inputs[0], Known) else node.view()
+    if view.rank == 4 and view.time in (2, 3) and view.channels.shape[5 - view.time] > 1:
+        return _line_by_line(builder, node, view, 5 - view.time)
+    return _convolved(builder, node, view)
+
+
+def _line_by_line(builder: Builder, node: Node, view: View, across: int) -> View:
+    """A 2-D convolution that slides along time alone, as in ParallelWaveGAN's upsampler. Each line is a batch's row."""
+    if node.get("strides", [1, 1])[across - 2] != 1 or node.has(3):
+        raise Unsupported("it slides over another axis than time")
+    lines = np.moveaxis(view.channels, across, 0)
+    result = _convolved(builder, node, replace(view, channels=lines.reshape(-1, lines.shape[2], 1, 1)))
+    return replace(result, channels=np.moveaxis(result.channels.reshape(*lines.shape[:2], -1, 1), 0, across))
+
+
+def _convolved(builder: Builder, node: Node, view: View) -> View:
     weight, groups, upward = node.constant(1), node.get("group", 1), node.kind == "ConvTranspose"
     window = _Window(node, view, weight.shape[2:])
     sizes = len(weight), weight.shape[1] * groups

@@ -59,7 +59,7 @@ class Node:
 
     def constant(self, index: int, attribute: str = "", default: Any = None) -> NDArray[Any]:
         if not (known := self.known(index, attribute, default)).constant:
-            raise Unsupported(f"its input {self.proto.input[index]!r} changes with the length, expected a constant")
+            raise Unsupported(f"its input {self.proto.input[index]!r} changes with the length. {BAKED}")
         return known.arrays[0]
 
     def axes(self, index: int, rank: int, default: Any = ()) -> list[int]:

@@ -16,6 +16,7 @@ from trtwave.graph.importer.values import Known, Unsupported, Value, View, in_or
 
 _TO_THE_END = 1 << 30
 """Exporters write an open end as the largest integer of some type."""
+_FEW_ROWS = 8
 _MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 _NEAREST = {
     ("asymmetric", "floor"),
@@ -44,7 +45,8 @@ def sliced(builder: Builder, view: View, cuts: Sequence[slice]) -> tuple[View, i
     if step < 1:
         raise Unsupported("it reverses time")
     if not builder.fixed and all(cut.stop == cuts[0].stop for cut in cuts) and 0 <= cuts[0].stop < _TO_THE_END:
-        raise Unsupported(f"it stops at row {cuts[0].stop}, however long the utterance is. {BAKED}")
+        cause = BAKED if cuts[0].stop > _FEW_ROWS else "If that is to pad the signal with its own rows, use `pad`"
+        raise Unsupported(f"it stops at row {cuts[0].stop}, however long the utterance is. {cause}")
     ranges = [(range(length)[cut], length) for cut, length in zip(cuts, lengths, strict=True)]
     before, after = same_at_every_length([(kept.start, n - kept.stop) for kept, n in ranges], "the part that it drops")
     if step > 1:

@@ -32,6 +32,7 @@ _REASONS = {
     "it multiplies two signals as matrices, as attention does": ("MatMul", "Einsum"),
     "trtwave has no norm over channels": ("LayerNormalization", "RMSNormalization", "GroupNormalization"),
     "trtwave has no error function. It takes GELU with approximate='tanh'": ("Erf",),
+    "trtwave has no square root. Normalise a vector before the call": ("ReduceL2", "LpNormalization"),
     "trtwave draws only Gaussian noise": RANDOM[len(NOISE) :],
 }
 

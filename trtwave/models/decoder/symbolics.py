@@ -4,7 +4,8 @@ The exporter's forms of convolution and instance norm fail where it has lost tra
 padding, and the importer needs no sizes. Its `repeat_interleave` changes every -1 in the trace when the axis is -1.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -103,11 +104,26 @@ _FORMS: dict[str, Any] = {
 }
 
 
+def _rounding(name: str) -> Callable[[torch.Tensor], Any]:
+    """`math.ceil` or `math.floor` of a size. Python's own would put the example's length into the trace as a constant.
+
+    EnCodec and its descendants work out their padding in this way. Other threads, which are not tracing, get a number.
+    """
+
+    def rounded(size: torch.Tensor) -> Any:
+        is_tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        return getattr(size.double(), name)().long() if is_tracing else getattr(math, name)(float(size))
+
+    return rounded
+
+
 @contextmanager
 def own_symbolics() -> Iterator[None]:
     """It also keeps the exporter from printing its whole graph when it fails."""
     with ExitStack() as stack:
         stack.enter_context(patch.object(torch._C, "_jit_onnx_log", lambda *_: None))
+        for name in "ceil", "floor":
+            stack.enter_context(patch.object(torch.Tensor, f"__{name}__", _rounding(name), create=True))
         for name, form in _FORMS.items():
             utils.register_custom_op_symbolic(name, form, OPSET)
             stack.callback(utils.unregister_custom_op_symbolic, name, OPSET)
