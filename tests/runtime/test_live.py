@@ -202,3 +202,15 @@ def test_a_batched_and_resampled_stream_may_start_with_an_empty_piece(echo, spee
     batch, live = np.stack([speech, speech[:, ::-1]]), echo.open_stream(sample_rate=8000)
     audios = [live.push(batch[..., :0]), live.push(batch), live.finish()]
     assert np.array_equal(np.concatenate(audios, 1), echo(batch, sample_rate=8000))
+
+
+def test_acall_takes_its_input_when_it_is_called(echo, speech):
+    async def main():
+        buffer = speech.copy()
+        tasks = [asyncio.create_task(echo.acall(each)) for each in (buffer, [torch.from_numpy(buffer)], buffer[:9])]
+        buffer[:] = 0
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    alone, (listed,), refusal = asyncio.run(main())
+    assert np.array_equal([alone, listed.numpy()], [echoed(speech)] * 2)
+    assert isinstance(refusal, InputError)

@@ -15,10 +15,11 @@ from trtwave.models.options import Floats, Seeds, read_options
 from trtwave.runtime.checks import saturation_notice
 from trtwave.runtime.inputs import Given
 from trtwave.runtime.planner import Job, Planner
+from trtwave.runtime.threads import in_thread
 
 
 class Call:
-    """Made in the caller's thread. Once `work` has ended, `check`, `convert` and `result` follow, in that order."""
+    """Checked and planned when it is made. Unless it makes a `copy` of the input, it reads the caller's arrays."""
 
     def __init__(
         self,
@@ -30,6 +31,8 @@ class Call:
         wanted: Format,
         context: Context,
         stream: int | None,
+        *,
+        copy: bool = False,
     ) -> None:
         planner.scheduler.admit()
         spec, reader, self._planner = planner.spec, planner.reader, planner
@@ -45,33 +48,52 @@ class Call:
         for index, length in enumerate(frames):
             if not planner.shortest <= length <= planner.longest:
                 planner.check_length(length, self._subject(index))
-        self._frames, self.arrays = sum(frames), planner.workplace(owner)
+        self._frames, self._arrays = sum(frames), planner.workplace(owner)
         self._may_be_padded = len(padded) > len(givens) and lengths is None and spec.takes_log_mel
-        self._is_direct = self.arrays is owner and wanted.is_native
+        self._is_direct = self._arrays is owner and wanted.is_native
         """Whether the engine writes the audio as the caller wants it. If not, it writes to the host."""
 
         self._jobs: list[Job] = []
         self._audios: list[Array] = []
-        jobs, audios, arrays, overhang = self._jobs, self._audios, self.arrays, max(planner.overhang, 0)
+        jobs, audios, arrays, overhang = self._jobs, self._audios, self._arrays, max(planner.overhang, 0)
         place = arrays if self._is_direct else HOST
         make = place.empty if lengths is None else place.zeros
-        with owner.on(stream) as self.stream:
+        with owner.on(stream) as self._stream:
             reader.settle_squares(givens, subjects)
             for given in givens:
-                inputs, samples = reader.convert(given, arrays, batched=False), given.frames * spec.hop + overhang
+                inputs = reader.convert(given, arrays, arrays.copy if copy else None, batched=False)
+                samples = given.frames * spec.hop + overhang
                 audios.append(audio := make(samples) if given.batch is None else make(given.batch, samples))
                 for row in (None,) if given.batch is None else range(given.batch):
                     own, stop = chosen[len(jobs)], frames[len(jobs)]
                     needed = planner.context_for(context, own.denoise)
                     jobs.append(Job(arrays, inputs, audio, row, (own,), (0,), 0, stop, stop, needed, overhang))
             self._plan = planner.plan(jobs)
-        self.work = self._plan.work
 
-    def check(self) -> None:
+    def run(self, began: float) -> Array:
+        """`began` is when the call was made, by `time.monotonic`."""
+        self._planner.scheduler.run(self._plan.work, self._arrays, self._stream)
+        self._check()
+        self._convert()
+        return self._result(began)
+
+    async def arun(self, began: float) -> Array:
+        try:
+            self._planner.scheduler.admit()  # Many calls may have been made before any of their tasks ran.
+            await self._planner.scheduler.aqueue([(self._plan.work, self._arrays, self._stream)])
+            self._check()
+            if not self._converter.format.is_native:
+                await in_thread(self._convert)
+            return self._result(began)
+        except Exception:
+            self._planner.recorder.errors += 1
+            raise
+
+    def _check(self) -> None:
         """Raises if any audio cannot be right, and warns of inputs that seem wrong."""
         planner, jobs, padding = self._planner, self._jobs, None
         self._plan.collect()
-        with self._owner.on(self.stream):
+        with self._owner.on(self._stream):
             if self._may_be_padded:
                 padding = conventions.padding_doubt(jobs[0].inputs[planner.reader.lead.name], planner.settings)
             # A call that overflows ends early, and leaves some jobs without an outcome.
@@ -85,19 +107,18 @@ class Call:
                 conventions.warn(planner.doubt(job, 0, self._subject(index)))
         conventions.warn(padding)
 
-    def convert(self) -> None:
+    def _convert(self) -> None:
         """Resamples and encodes, on the host. Any thread may do it."""
         if not self._converter.format.is_native:
             hop = self._planner.spec.hop
             self._audios = self._converter.many(self._audios, [job.frames * hop for job in self._jobs])
 
-    def result(self, began: float) -> Array:
-        """`began` is when the call was made, by `time.monotonic`."""
+    def _result(self, began: float) -> Array:
         audios = self._audios
         if not self._is_direct:
-            with self._owner.on(self.stream):
+            with self._owner.on(self._stream):
                 audios = [self._owner.from_host(audio) for audio in audios]
-            self._owner.wait(self.stream)
+            self._owner.wait(self._stream)
             conventions.warn(saturation_notice(self._converter.saturated), TrtwaveWarning)
         if self._planner.overhang < 0:
             audios = [audio[..., : self._planner.overhang] for audio in audios]

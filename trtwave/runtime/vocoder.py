@@ -27,7 +27,6 @@ from trtwave.runtime.pushes import raising
 from trtwave.runtime.shortcut import Shortcut
 from trtwave.runtime.stats import Stats
 from trtwave.runtime.streaming import astream_audio, read_pieces, stream_audio
-from trtwave.runtime.threads import in_thread
 from trtwave.runtime.utterance import Utterance
 
 ContextName = Literal["measured", "theoretical"]
@@ -107,15 +106,12 @@ class Vocoder:
             began, wanted = time.monotonic(), read_format(self.sample_rate, sample_rate, encoding)
             options, stream = (sigma, seed, denoise), stream_handle(cuda_stream)
             call = Call(self._planner, mel, z, lengths, options, wanted, self._context(context), stream)
-            self._scheduler.run(call.work, call.arrays, call.stream)
-            call.check()
-            call.convert()
-            return call.result(began)
+            return call.run(began)
         except Exception:
             self._planner.recorder.errors += 1
             raise
 
-    async def acall(
+    def acall(
         self,
         mel: Array,
         *,
@@ -128,20 +124,16 @@ class Vocoder:
         encoding: Encoding = "float32",
         cuda_stream: object = None,
         context: ContextName = "measured",
-    ) -> Array:
-        """A call, for asyncio. Cancelling it drops the work that has not yet run."""
+    ) -> Coroutine[Any, Any, Array]:
+        """A call, for asyncio. It copies its input when it is called. Cancelling it drops the work that has not run."""
         try:
             began, wanted = time.monotonic(), read_format(self.sample_rate, sample_rate, encoding)
             options, stream = (self._sigma if sigma is None else sigma, seed, denoise), stream_handle(cuda_stream)
-            call = Call(self._planner, mel, z, lengths, options, wanted, self._context(context), stream)
-            await self._scheduler.aqueue([(call.work, call.arrays, call.stream)])
-            call.check()
-            if not wanted.is_native:
-                await in_thread(call.convert)
-            return call.result(began)
-        except Exception:
+            call = Call(self._planner, mel, z, lengths, options, wanted, self._context(context), stream, copy=True)
+        except Exception as error:
             self._planner.recorder.errors += 1
-            raise
+            return raising(error)
+        return call.arun(began)
 
     def open_stream(
         self,
