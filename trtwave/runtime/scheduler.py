@@ -15,6 +15,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,6 +30,12 @@ from trtwave.runtime.threads import call_in_loop, resolve
 
 MAXIMUM_WAITING = 2048
 """Calls and streams that may wait for one engine."""
+
+BEFORE_RUN: ContextVar[Callable[[], object] | None] = ContextVar("before_run", default=None)
+"""Called as this thread is about to run an engine, which is the moment to wake another thread that needs the GIL.
+
+It is not called if the work is queued for the dispatcher, and is called once for each batch otherwise.
+"""
 
 _FORK_REMEDY = "Load the bundle after the fork, or start processes with multiprocessing's 'spawn' method."
 
@@ -206,6 +213,8 @@ class Scheduler:
     def _run_engine(self, segments: Sequence[Segment], stream: int | None) -> list[Outcome]:
         with self._running, NATIVE_CODE:
             self._check_open()
+            if before := BEFORE_RUN.get():
+                before()
             return self.executor.run(segments, stream)
 
     def _check_open(self) -> None:
