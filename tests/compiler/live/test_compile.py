@@ -4,6 +4,7 @@ import inspect
 import io
 import os
 import pickletools
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -190,6 +191,19 @@ def test_a_hook_runs_until_it_is_removed(no_build):
     assert all(torch.equal(seeded(original.infer, MEL), audio) for audio in audios)
     hook.remove()
     assert 50 < snr(seeded(Hub(MODEL).infer, MEL), seeded(module.infer, MEL)) < 100
+
+
+def test_the_second_thread_sees_a_change_while_the_engine_runs():
+    module, threads = compiled(Hub(MODEL)), []
+    watch = module.infer.serve._state.watch
+    watch._thread, walk = ThreadPoolExecutor(1), watch._rearranged  # As for a module on a GPU.
+    watch._rearranged = lambda: threads.append(threading.get_ident()) or walk()
+    module.infer(MEL[:1])
+    assert len(threads) == 1
+    assert threads != [threading.get_ident()]
+    module.upsample.register_forward_hook(lambda _, __, x: x)
+    with pytest.warns(TrtwaveWarning, match="forward hook"):
+        module.infer(MEL[:1])
 
 
 def test_a_changed_dilation_is_compiled_again():

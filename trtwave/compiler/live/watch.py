@@ -1,7 +1,6 @@
 """Notices any change to a module's layers, settings, hooks and tensors, at a cost that every call can pay."""
 
 import re
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +19,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 from trtwave.checkpoints.weights import fused, is_bookkeeping
 from trtwave.compiler.live.checksums import Checksums, GpuChecksums
 from trtwave.errors import InputError
+from trtwave.runtime.scheduler import BEFORE_RUN
 
 T = TypeVar("T")
 
@@ -29,8 +29,6 @@ _REPARAMETRIZATIONS = WeightNorm, SpectralNorm, BasePruningMethod
 _ADDED_BY_NORM = re.compile(r"(?:(.*parametrizations\.\w+\.0\.)|.*parametrizations\.(?:\w+\.)?)\w*")
 _MAX_DEPTH = 4
 """How far into a module's attributes, such as its config, the settings are followed."""
-_LAUNCH_SECONDS = 5e-5
-"""The caller's time to launch its engine, during which the second thread must not hold the interpreter's lock."""
 _FUSION_ERROR = 1e-6
 """The relative difference that two float32 computations of one weight norm may leave."""
 
@@ -89,12 +87,20 @@ class Watch:
             each.start()
         rearranged: Callable[[], bool] = self._rearranged
 
-        def watched(*args: Any, **kwargs: Any) -> T:
+        def hand_over() -> None:
+            """Any earlier, the thread would hold the GIL while the caller has yet to launch its engine."""
             nonlocal rearranged
+            BEFORE_RUN.set(None)
             if self._thread:
                 with suppress(RuntimeError):  # The interpreter is exiting, and starts no more work on threads.
-                    rearranged = self._thread.submit(self._rearranged, _LAUNCH_SECONDS).result
-            return run(*args, **kwargs)
+                    rearranged = self._thread.submit(self._rearranged).result
+
+        def watched(*args: Any, **kwargs: Any) -> T:
+            token = BEFORE_RUN.set(hand_over)
+            try:
+                return run(*args, **kwargs)
+            finally:
+                BEFORE_RUN.reset(token)
 
         return watched, lambda: rearranged() or any(each.differ() for each in self._checksums)
 
@@ -115,9 +121,7 @@ class Watch:
             each.start()
         return any(each.differ() for each in self._checksums)
 
-    def _rearranged(self, delay: float = 0) -> bool:
-        if delay:
-            time.sleep(delay)
+    def _rearranged(self) -> bool:
         for index, name in self._derived:
             self._copies[index][name] = self._tables[index].get(name)
         return _differ(self._tables, self._copies) or self._current_views() != self._views
