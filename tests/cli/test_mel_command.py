@@ -59,10 +59,12 @@ def test_a_recording_that_was_cut_short_is_an_error(capsys):
 
 
 @pytest.mark.parametrize(("gains", "cancels"), [([1, -0.9], True), ([1, 0], False), ([0, 0], False), ([1], False)])
-def test_channels_that_cancel_draw_a_warning(capsys, gains, cancels):
-    soundfile.write("tone.wav", np.outer(TONE, gains), 22050)
+def test_of_channels_that_cancel_the_loudest_is_used(capsys, gains, cancels):
+    soundfile.write("tone.wav", np.outer(TONE, gains), 22050, "FLOAT")
     assert main(["mel", "tone.wav", "-o", "mels"]) == 0
     assert ("opposite phase" in capsys.readouterr().err) == cancels
+    expected = trtwave.mel(TONE * (1 if cancels else np.mean(gains)))
+    np.testing.assert_allclose(np.load("mels/tone.npy"), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

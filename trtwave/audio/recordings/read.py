@@ -1,7 +1,6 @@
 """Turns a recording into what the mel front end takes: mono float32 at the voice's rate."""
 
 import math
-import warnings
 from itertools import groupby
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from trtwave.core import limits
 from trtwave.core.progress import SILENT, Progress
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError
 from trtwave.torchfile.source import opened
 
 _QUICK_TO_READ = 1 << 20
@@ -30,34 +29,39 @@ def read_audio(path: Path, sample_rate: int, progress: Progress = SILENT) -> NDA
             _check_size(seconds * max(per_second, sample_rate))
             file.seek(0)
         data = file.read()
-    pieces, traits, size, energy, mono_energy = [], [], 0.0, 0.0, 0.0
+    pieces, traits, size = [], [], 0.0
     for source, blocks in groupby(decode(data), key=lambda block: block.source):
-        mono = []
+        decoded = []
         for _, samples in blocks:
             size += len(samples) * max(source.channels, sample_rate / source.rate)
             _check_size(size)
-            mono.append(samples[:, 0] if source.channels == 1 else samples.mean(1))
-            if source.channels > 1:
-                energy += float(np.linalg.norm(samples) / source.channels) ** 2
-                mono_energy += float(np.linalg.norm(mono[-1])) ** 2
-        audio = np.concatenate(mono)
+            decoded.append(samples)
+        audio, cancels = _mono(np.concatenate(decoded))
         pieces.append(audio if source.rate == sample_rate else soxr.resample(audio, source.rate, sample_rate))
         differences = {
             f"{source.rate:,} Hz": source.rate != sample_rate,
             "stereo" if source.channels == 2 else f"{source.channels} channels": source.channels > 1,
+            "in opposite phase (the loudest channel is used)": cancels,
             str(source.codec): source.codec is not None,
         }
         traits += [name for name, differs in differences.items() if differs]
     if not any(piece.size for piece in pieces):
         raise InputError(f"The recording holds no samples at {sample_rate:,} Hz. Give one that is not empty.")
-    # The mean of unrelated or silent channels keeps `energy`. Only opposed ones leave much less.
-    if mono_energy < energy / 16:
-        message = "The recording's channels are in opposite phase, and cancel in mono. Give one of them alone."
-        warnings.warn(message, TrtwaveWarning, stacklevel=2)
     traits += [f"{len(pieces)} joined streams"] * (len(pieces) > 1)
     if traits:
         progress.note(f"{path}: converted from {', '.join(dict.fromkeys(traits))} to mono at {sample_rate:,} Hz.")
     return np.concatenate(pieces)
+
+
+def _mono(samples: NDArray[np.float32]) -> tuple[NDArray[np.float32], bool]:
+    """The mean of [time, channels], or the loudest channel if they cancel, and whether they do."""
+    channels = samples.shape[1]
+    if channels == 1:
+        return samples[:, 0], False
+    mean, norms = samples.mean(1), np.linalg.norm(samples, axis=0)
+    # The mean of unrelated or silent channels keeps 1 / channels of their norm. Only opposed ones leave much less.
+    cancels = bool(np.linalg.norm(mean) < np.linalg.norm(norms) / channels / 4)
+    return samples[:, norms.argmax()] if cancels else mean, cancels
 
 
 def _check_size(samples: float) -> None:
