@@ -6,7 +6,7 @@ import torch
 import trtwave
 from trtwave import torchfile
 from trtwave.audio.settings import MelSettings
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, (3, 3000)).astype(np.float32)
 
@@ -57,10 +57,9 @@ def test_audio_that_cannot_be_used_is_refused(audio, message):
         trtwave.mel(audio)
 
 
-def test_floats_on_the_16_bit_scale_draw_a_warning():
-    with pytest.warns(TrtwaveWarning, match="32768") as caught:
+def test_floats_on_the_16_bit_scale_are_refused():
+    with pytest.raises(InputError, match="Divide 16-bit values by 32768"):
         trtwave.mel(NOISE * 32768)
-    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("wrong", [{"sample_rate": 8000}, {"n_fft": 512}, {"n_fft": 1025}, {"hop": 0}, {"bands": 0}])

@@ -221,6 +221,17 @@ def test_an_unusable_config_is_an_error_if_named_and_else_the_rate_must_be_given
     assert settled(model, {"sample_rate": 16000}).sample_rate == 16000
 
 
+@pytest.mark.parametrize("text", ["", '{"resblock": "1", "num_gp'])
+def test_a_config_of_another_name_that_is_cut_before_its_sizes_is_not_skipped(checkpoint, text):
+    torch.save(module_tree(MODEL), checkpoint)
+    checkpoint.with_name("config_24k.json").write_text(text)
+    with (
+        pytest.warns(TrtwaveWarning),
+        pytest.raises(InputError, match=r"config_24k.json.*--sampling-rate"),
+    ):
+        settled(load_checkpoint(checkpoint), {})
+
+
 def test_a_config_of_something_else_gives_nothing(checkpoint):
     beside(checkpoint, {"learning_rate": 0.1, "name": "run 4"})
     assert load_checkpoint(checkpoint).mel is None

@@ -1,14 +1,13 @@
 """Computes the mel of audio in any style, on any library's arrays."""
 
 import math
-import warnings
 
 from trtwave.audio.settings import MelSettings, Style, settings_for
 from trtwave.audio.stft import cut_frames
 from trtwave.audio.styles import FULL_SCALE, analysis, compressed
 from trtwave.core import limits
 from trtwave.core.arrays import HOST, Array, arrays_of, as_array, is_float
-from trtwave.errors import InputError, TrtwaveWarning
+from trtwave.errors import InputError
 
 _BLOCK, _HOST_BLOCK = 2048, 128
 """Frames transformed at once. On the host, larger temporaries would be page-faulted in afresh for each call."""
@@ -95,5 +94,4 @@ def _check_peak(peak: float) -> None:
     if not math.isfinite(peak):
         raise InputError("The audio holds NaN or infinity. Check whatever produced it.")
     if peak > 16:
-        message = f"The audio peaks at {peak:.0f}, and [-1, 1] is expected. Divide 16-bit values by {FULL_SCALE}."
-        warnings.warn(message, TrtwaveWarning, stacklevel=4)
+        raise InputError(f"The audio peaks at {peak:.0f}, far outside [-1, 1]. Divide 16-bit values by {FULL_SCALE}.")

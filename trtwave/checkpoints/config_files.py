@@ -17,7 +17,7 @@ from trtwave.torchfile.source import opened
 _SUFFIXES = ".json", ".yaml", ".yml"
 _USUAL_NAMES = "config", "model_config", "hparams", "hyperparams"
 _SIZES = b"upsample_", b"n_flows"
-"""A file of another name is parsed only if it mentions a vocoder's sizes."""
+"""A file of another name is parsed only if that begins with `config`, or if it mentions a vocoder's sizes."""
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*"?)|//.*')
 
 
@@ -43,7 +43,7 @@ def configs_beside(checkpoint: Path) -> tuple[ConfigFile, ...]:
         for path in sorted(each for each in checkpoint.parent.iterdir() if each.suffix.lower() in _SUFFIXES):
             if (is_usual := path.stem.lower() in _USUAL_NAMES) or path.stem in (checkpoint.name, checkpoint.stem):
                 found.append(_read(path, "usual" if is_usual else "namesake"))
-            elif not path.name.startswith(".") and _mentions_sizes(path):
+            elif path.name.startswith("config") or (not path.name.startswith(".") and _mentions_sizes(path)):
                 found.append(_read(path, "other"))
     return tuple(each for each in found if each.name != checkpoint.name)
 

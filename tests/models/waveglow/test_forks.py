@@ -69,8 +69,13 @@ def test_the_option_cannot_contradict_the_modules_dilations(reload):
 def test_doubtful_dilations_are_a_warning(reload):
     with pytest.warns(TrtwaveWarning, match="12 layers often repeats.*--dilations"):
         reload(state_dict(random_model(2, 2, 12, (8,))))
-    with pytest.warns(TrtwaveWarning, match="config.dilation_cycle, which is no list of 3.*--dilations"):
-        reload({"model": state_dict(MODEL), "config": {"dilation_cycle": 2}})
+
+
+def test_a_config_that_sets_dilations_in_a_way_of_its_own_needs_the_flag(reload):
+    checkpoint = {"model": state_dict(CYCLED), "config": {"dilation_cycle": 2}}
+    with pytest.raises(InputError, match=r"config.dilation_cycle may set its dilations.*--dilations, which is 1,2,4"):
+        reload(checkpoint)
+    assert reload(checkpoint, dilations=[1, 3, 1]).spec == CYCLED.spec
 
 
 def test_only_a_model_with_other_dilations_is_saved_in_the_format_that_the_first_release_refuses(tmp_path):

@@ -35,8 +35,7 @@ def read(contents: Contents, hints: Hints) -> Model[Spec]:
     sizes, facts = _sizes(weights, shown, config)
     hop = math.prod(sizes.strides)
     check_hints(hints, TITLE, hop)
-    if (setting := config.main.get("hop")) and config.main.value("hop") not in (None, hop):
-        raise InputError(f"{setting.origin} is {setting.shown}, and its strides make a hop of {hop}; correct it")
+    config.check_hop(hop)
     module = with_weights(lambda: BigVgan(sizes), weights, plain_names(weights, len(sizes.block_kernels)), TITLE)
     audio = read_audio(config, sizes.bands, hop, "hifigan", None)
     layout = ", ".join([contents.container, TITLE + (f" under {prefix[:-1]!r}" if prefix else ""), *traits])

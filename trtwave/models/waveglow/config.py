@@ -5,7 +5,7 @@ from typing import Any
 
 from trtwave.bundle.manifest import Fact
 from trtwave.checkpoints.config import Config
-from trtwave.checkpoints.facts import CHECKPOINT, has_published_bands, warn
+from trtwave.checkpoints.facts import CHECKPOINT, has_published_bands
 from trtwave.checkpoints.lookup import Setting
 from trtwave.checkpoints.mel_config import reading
 from trtwave.errors import InputError
@@ -90,20 +90,20 @@ def settle_hop(given: int | None, own: tuple[int, str] | None, config: Config) -
 
 
 def configured_dilations(config: Config, layers: int) -> Setting | None:
-    """A config's list of one dilation for each layer. Forks have many other ways to say it, which are only named."""
+    """A config's list of one dilation for each layer. Forks have many other ways to say it, which are refused."""
     for source in config.sources:
         setting = source.find("dilations", "dilation_rates", "dilation_sizes")
         if setting and len(_whole_numbers(setting.value) or ()) == layers:
             return setting
     for source in config.sources:
         for *section, key in (path for name, paths in source.places.items() if "dilation" in name for path in paths):
-            # What has a `padding_mode` is a convolution, perhaps of another model in the same file.
-            if ".".join([*section, "padding_mode"]) not in source.file.entries:
+            # What has a `padding_mode` is a convolution, perhaps of another model. A `resblock` is HiFi-GAN's.
+            if ".".join([*section, "padding_mode"]) not in source.file.entries and "resblock" not in key:
                 origin = f"{source.file.name}: {'.'.join([*section, key])}"
-                warn(
-                    f"Ignoring {origin}, which is no list of {layers} dilations. Unless they double, give --dilations."
+                raise InputError(
+                    f"{origin} may set its dilations, and is no list of {layers}; give them with --dilations, which is "
+                    f"{_text(stock_dilations(layers))} if they double as NVIDIA's do"
                 )
-                return None
     return None
 
 
