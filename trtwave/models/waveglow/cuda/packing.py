@@ -66,8 +66,10 @@ def pack_model(model: Model[WaveGlowSpec]) -> dict[str, NDArray[Any]]:
 
 
 def pack_upsampler(model: Model[WaveGlowSpec]) -> NDArray[np.float16]:
-    blocks = [_blocks(_pad(matrix, padded(len(matrix)), axis=0)) for matrix in _upsampler(model)]
-    return as_half(np.concatenate(blocks), "the upsampler")
+    exact = _upsampler(model)
+    rounded = _round_with_carry(exact.reshape(-1, model.spec.bands)).reshape(exact.shape)
+    blocks = [_blocks(_pad(matrix, padded(len(matrix)), axis=0)) for matrix in rounded]
+    return np.concatenate(blocks).astype(np.float16)
 
 
 def pack_flow(model: Model[WaveGlowSpec], k: int) -> PackedFlow:
@@ -99,6 +101,19 @@ def _upsampler(model: Model[WaveGlowSpec]) -> Array:
     weight = _pad(model.weights["upsample.weight"], spec.window * spec.hop)
     weight = weight.reshape(spec.bands, spec.bands, spec.window, spec.phases, spec.group).transpose(3, 1, 4, 2, 0)
     return weight.reshape(spec.phases, spec.bands * spec.group, -1)
+
+
+def _round_with_carry(weights: Array) -> Array:
+    """Rounds [rows, bands] to fp16 values from band to band, adding each one's rounding error to the next.
+
+    Adjacent bands of a mel are alike, so the errors of their weights then nearly cancel.
+    """
+    bands, carry = weights.T.copy(), np.zeros(len(weights), np.float32)
+    for band in bands:
+        wanted = band + carry
+        band[:] = as_half(wanted, "the upsampler")
+        carry = wanted - band
+    return bands.T
 
 
 def _gate_rows(rows: Array, channels: int) -> Array:
