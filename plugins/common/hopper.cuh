@@ -73,10 +73,11 @@ class Barrier {
   __device__ __forceinline__ void arrive_in(int rank) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(rank, this)) : "memory");
   }
-  __device__ __forceinline__ void wait(int parity) const {
+  __device__ __forceinline__ void wait(int parity) const { wait_at(address(), parity); }
+  __device__ __forceinline__ static void wait_at(uint32_t address, int parity) {
     asm volatile(
         "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
-            address()),
+            address),
         "r"(parity)
         : "memory");
   }

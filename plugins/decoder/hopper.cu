@@ -23,13 +23,17 @@ __device__ __forceinline__ void copy_cells(Cell* target, const Cell* source, int
 // Makes this thread's writes to shared memory visible to wgmma.
 __device__ __forceinline__ void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// The same value. The compiler then knows that it is uniform, and cannot work it out anew in every turn of a loop,
+// which it would do from special registers that take longer to read than a narrow product takes to run.
+__device__ __forceinline__ int held(int value) { return __shfl_sync(~0u, value, 0); }
+
 // An operand of two planes, without swizzling: matrices of 8 cells, which are `plane_pitch` cells apart from one plane
 // to the next, and MatrixPitch apart within a plane.
 template <int MatrixPitch>
 class Operand {
  public:
   __device__ __forceinline__ Operand(const Cell* first, int plane_pitch)
-      : low_((shared_address(first) & 0x3ffff) / sizeof(Cell) | plane_pitch << 16) {}
+      : low_(held((shared_address(first) & 0x3ffff) / sizeof(Cell) | plane_pitch << 16)) {}
 
   __device__ __forceinline__ void move(int cells) { low_ += cells; }
   __device__ __forceinline__ uint64_t descriptor(int offset) const {
@@ -63,9 +67,7 @@ class Wgmma {
   Sums<kFragments, 64, Columns> sums;
 
   __device__ __forceinline__ explicit Wgmma(const WeightStream& weights)
-      : ring_(*reinterpret_cast<Ring*>(shared_cells)),
-        weights_(weights),
-        warp_(__shfl_sync(~0u, threadIdx.x / 32, 0)) {  // The shuffle tells the compiler that it is uniform.
+      : ring_(*reinterpret_cast<Ring*>(shared_cells)), weights_(weights), warp_(held(threadIdx.x / 32)) {
     sums.first_row = consumer_row() + warp_ % 4 * 16 + lane() / 4;
     sums.first_plane = 0;
   }
@@ -95,12 +97,17 @@ class Wgmma {
   __device__ __forceinline__ void multiply_groups(const Window& window, int groups, int taps, int dilation) {
     Operand<kMatrixCells> inputs(shared_cells + window.at(0, consumer_row()), window.height);
     const Operand<kGroupPlanes * kMatrixCells> weights(ring_.steps[0], kMatrixCells);
-    const int to_next_group = kGroupPlanes * window.height - (taps - 1) * dilation;
-    int previous = -1, tap = 0, steps = groups * taps;
+    const int to_next_group = held(kGroupPlanes * window.height - (taps - 1) * dilation), to_next_tap = held(dilation);
+    const uint32_t full = held(ring_.full[0].address());
+    const auto release = [&](int slot) {
+      if (elect_one()) Barrier::arrive_at(full + (Slots + slot) * sizeof(Barrier));
+    };
+    taps = held(taps);
+    int previous = -1, taps_left = taps, steps = groups * taps;
     pin_sums();
 #pragma unroll 1
     do {  // If the loop could be skipped, ptxas would serialise the products.
-      ring_.full[slot_.index].wait(slot_.parity);
+      Barrier::wait_at(full + slot_.index * sizeof(Barrier), slot_.parity);
       wgmma_fence();
 #pragma unroll
       for (int plane = 0; plane < Planes; plane += 2) {
@@ -115,8 +122,8 @@ class Wgmma {
       if (previous >= 0) release(previous);
       previous = slot_.index;
       slot_.advance();
-      tap = tap + 1 == taps ? 0 : tap + 1;
-      inputs.move(tap ? dilation : to_next_group);
+      inputs.move(taps_left > 1 ? to_next_tap : to_next_group);
+      taps_left = taps_left > 1 ? taps_left - 1 : taps;
     } while (--steps);
     wgmma_wait<0>();
     release(previous);
@@ -135,10 +142,6 @@ class Wgmma {
 
   __device__ __forceinline__ int consumer_row() const { return warp_ / 4 * (Rows / Consumers); }
 
-  __device__ __forceinline__ void release(int slot) {
-    if (lane() == 0) ring_.empty[slot].arrive();
-  }
-
   __device__ __forceinline__ void pin_sums() {
 #pragma unroll
     for (auto& fragment : sums.values) pin(fragment);
@@ -154,22 +157,22 @@ class Wgmma {
 // channels fit in one only with four slots each. Two at once hide each other's epilogues: tiles of twice the rows, one
 // at a time, were up to 13% slower.
 using Wgmma128x256 = Wgmma<128, 256, 2, 4, 1>;
+using Wgmma128x192 = Wgmma<128, 192, 2, 6, 1>;
 using Wgmma128x128 = Wgmma<128, 128, 2, 7, 2>;
 using Wgmma128x128Shallow = Wgmma<128, 128, 2, 4, 2>;
 using Wgmma64x128 = Wgmma<64, 128, 1, 7, 2>;
+using Wgmma64x128Shallow = Wgmma<64, 128, 1, 3, 3>;
 using Wgmma128x96 = Wgmma<128, 96, 2, 6, 2>;
 using Wgmma256x64 = Wgmma<256, 64, 2, 8, 2>;
 using Wgmma128x64 = Wgmma<128, 64, 2, 8, 2>;
+using Wgmma64x64 = Wgmma<64, 64, 1, 12, 2>;
 using Wgmma256x48 = Wgmma<256, 48, 2, 8, 2>;
 using Wgmma512x32 = Wgmma<512, 32, 2, 8, 2>;
 using Wgmma256x32 = Wgmma<256, 32, 2, 8, 2>;
-using Wgmma256x24 = Wgmma<256, 24, 2, 8, 3>;
-using Wgmma256x16 = Wgmma<256, 16, 2, 8, 3>;
-using Wgmma64x64 = Wgmma<64, 64, 1, 12, 2>;
 using Wgmma64x32 = Wgmma<64, 32, 1, 16, 2>;
-using Wgmma64x128Shallow = Wgmma<64, 128, 1, 3, 3>;
-using Wgmma128x192 = Wgmma<128, 192, 2, 6, 1>;
+using Wgmma256x24 = Wgmma<256, 24, 2, 8, 3>;
 using Wgmma512x16 = Wgmma<512, 16, 2, 8, 2>;
+using Wgmma256x16 = Wgmma<256, 16, 2, 8, 3>;
 
 }  // namespace
 
@@ -179,7 +182,7 @@ std::vector<Tactic> hopper_tactics() {
   const std::vector low{short_convolutions<Wgmma64x128>(1.2), short_convolutions<Wgmma64x64>(0.4),
                         short_convolutions<Wgmma64x32>(0.4)};
   const std::vector general{general_chains<Wgmma128x192>(0), general_chains<Wgmma64x128Shallow>(4),
-                            general_chains<Wgmma128x96>(12), general_chains<Wgmma256x64>(40),
+                            general_chains<Wgmma128x96>(12), general_chains<Wgmma256x64>(12),
                             general_chains<Wgmma256x48>(40), general_chains<Wgmma256x32>(40)};
   const auto small = joined({plain_chains<Wgmma128x128>(32), plain_chains<Wgmma128x64>(32),
                              plain_chains<Wgmma256x32>(64), plain_chains<Wgmma256x16>(64)},

@@ -76,14 +76,17 @@ __global__ __launch_bounds__(Product::kBlockThreads,
     const Rows inside{-origin, tile.length(chain.tiling.rate, chain.tiling.extra) - origin};
     const Link& first = chain.links[0];
     Rows rows{-first.lead, kRows - first.lead + (first.taps - 1) * first.dilation};  // that hold the signal
+    const float* const biases = reinterpret_cast<float*>(shared_cells + Product::kSharedCells);
+    for (int i = 4 * threadIdx.x; i < chain.length * kChannels; i += 4 * Product::kThreads) {
+      const float* bias = chain.links[i / kChannels].bias + i % kChannels;
+      portable::Copy copy;
+      copy.start(shared_address(biases + i), reinterpret_cast<const half*>(bias), true),
+          copy.finish(shared_address(biases + i));
+    }
     for (int i = 0; i < 2 && chain.inputs[i]; ++i) {
       start_copy<Product::kThreads>(chain.windows[i], i ? Rows{0, kRows} : rows, kPlanes,
                                     tile.cells(chain.inputs[i], chain.result, 0), chain.result.pitch, chain.planes,
                                     [&](int row) { return inside.holds(row) ? origin + row : -1; });
-    }
-    float* const biases = reinterpret_cast<float*>(shared_cells + Product::kSharedCells);
-    for (int i = threadIdx.x; i < chain.length * kChannels; i += Product::kThreads) {
-      biases[i] = __ldg(chain.links[i / kChannels].bias + i % kChannels);
     }
     portable::Copy::wait<0>();
 
