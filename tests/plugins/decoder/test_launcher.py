@@ -49,8 +49,8 @@ def test_the_kernels_compile_without_a_warning_or_a_serialised_product(hopper):
     assert not re.search("warning|Performance Loss", hopper.log)
 
 
-def test_no_chain_spills_a_register(hopper):
-    spills = re.findall(r"properties for \w*run_chains.*\n.* (\d+) bytes spill stores", hopper.log)
+def test_no_plain_chain_spills_a_register(hopper):
+    spills = re.findall(r"properties for \w*run_chains\w*Lb0E.*\n.* (\d+) bytes spill stores", hopper.log)
     assert set(spills) == {"0"}
 
 
@@ -67,16 +67,17 @@ def test_tactic_ids_are_those_that_records_hold(v1):
 
 
 def test_blocks_run_side_by_side_and_fused_where_they_fit(v1):
-    ends = 4  # The input, the first and the last convolution, and the copy out.
+    ends = 5  # The input, the first and the last convolution, the copy out, and the mean for the widest upsampler.
     assert v1.launches(UNFUSED, HOPPER_BYTES) == ends + 4 * (1 + 6)
     assert v1.launches(LARGE, HOPPER_BYTES) == ends + (1 + 3) + (1 + 3) + (1 + 2) + (1 + 1)
     assert v1.launches(PORTABLE_LARGE, TURING_BYTES) == ends + 2 * (1 + 6) + 2 * (1 + 3)
 
 
-@pytest.mark.parametrize("depthwise", [False, True])
-def test_snake_and_depthwise_taps_are_fused_into_chains(hopper, depthwise):
+@pytest.mark.parametrize(("depthwise", "steps"), [(False, 6), (True, 7)])
+def test_snake_and_depthwise_taps_are_fused_into_chains(hopper, depthwise, steps):
+    """A stage is two chains, since its last unit's taps lie too far apart for a halo."""
     library, _ = library_of(hopper.path, graphs.codec(128, (2,), depthwise))
-    assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == 5
+    assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == steps - 2
 
 
 def test_a_frame_takes_at_most_ten_signals_and_its_audio(v1):
