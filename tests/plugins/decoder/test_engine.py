@@ -31,7 +31,7 @@ def given(vocoder, module, frames):
 def check(vocoder, module):
     inputs, argument = given(vocoder, module, 40)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch, "randn", torch.zeros)
+        patch.setattr(torch, "randn_like", torch.zeros_like)
         assert snr(module(argument).ravel(), vocoder(inputs, sigma=0.0)) >= 50
 
     audio = vocoder(inputs, seed=1)
