@@ -26,7 +26,8 @@ class Code:
     tree: Path
 
     def python(self, *arguments, cwd, **variables):
-        variables = os.environ | {"PYTHONPATH": str(self.tree)} | variables
+        path = os.pathsep.join(filter(None, [str(self.tree), os.environ.get("PYTHONPATH")]))
+        variables = os.environ | {"PYTHONPATH": path} | variables
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trtwave.core.arrays import HOST, Array
+from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.core.precision import Precision
 from trtwave.errors import EngineError, InputError
 from trtwave.runtime.inputs import InputReader
@@ -41,14 +41,17 @@ def are_valid(reader: InputReader, inputs: Mapping[str, Array]) -> bool:
 def invalid_values(reader: InputReader, inputs: Mapping[str, Array], subject: str) -> InputError | None:
     """The error for the first of one utterance's inputs that is not valid, if there is one."""
     for name, array in inputs.items():
-        if are_valid(reader, {name: (values := HOST.adopt(array))}):
+        owner, limit = arrays_of(array), reader.inputs[name].limit
+        values = array if owner.computes else HOST.adopt(array)
+        low, high = float(values.min()), float(values.max())
+        if (math.isfinite(low) and math.isfinite(high)) if limit is None else 0 <= low <= high < limit:
             continue
-        if (limit := reader.inputs[name].limit) is None:
+        if limit is None:
             return InputError(
                 f"{reader.name(name, subject)} holds NaN or infinity, so no audio was made. Check the model that "
                 "produced it: fp16 overflow and the logarithm of zero are the usual causes."
             )
-        code = values[~((values >= 0) & (values < limit))][0]
+        code = high if low >= 0 else low
         return InputError(
             f"{reader.name(name, subject)} holds the code {code:.0f}, and 0 to {limit - 1:,} is expected, so no audio "
             "was made. Remove padding and end tokens, and subtract any offset that the language model adds."

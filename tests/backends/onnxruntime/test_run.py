@@ -194,3 +194,11 @@ def test_a_model_with_other_input_names_gets_one_line(tiny_bundle):
     onnx.save(model, tiny_bundle / "other.onnx")
     with pytest.raises(EngineError, match=r"^its inputs are spect, z, expected mel, z; [^\n]*$"):
         run.OnnxRuntimeExecutor(tiny_bundle / "other.onnx", spec_of(bundle), None, None)
+
+
+@pytest.mark.parametrize(
+    ("batch", "wanted", "row_floats", "rows"),
+    [(8, 5, [256, 80], 4), (8, 1, [256, 6], 2), (8, 1, [256, 3], 4), (3, 1, [256, 3], 3), (1, 256, [5], 1)],
+)
+def test_on_a_gpu_every_run_of_a_batch_starts_on_16_bytes(batch, wanted, row_floats, rows):
+    assert run._rows_on_gpu(batch, wanted, row_floats) == rows

@@ -14,7 +14,8 @@ from trtwave.models.segment import Segment
 
 def library_of(path, graph, denoiser=None):
     """The library with a graph's table, and the packed weights."""
-    spec = SimpleNamespace(inputs=graph.inputs, hop=graph.signals[graph.output].rate)
+    _, hop, overhang = graph.signals[graph.output]
+    spec = SimpleNamespace(inputs=graph.inputs, hop=hop, overhang=overhang)
     packed = DecoderLibrary.pack(SimpleNamespace(graph=graph))
     return DecoderLibrary(path, spec, denoiser, packed), packed
 

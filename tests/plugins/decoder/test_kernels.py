@@ -52,7 +52,8 @@ def test_each_kind_of_decoder(any_code, name):
 
 @pytest.mark.parametrize("name", WIDE)
 def test_every_tile(gpu_code, name):
-    print(name, check(gpu_code, WIDE[name](), (150, 2, 37), RANDOM_DB))
+    """The SNR of a few dozen samples is too uncertain for this margin, so the shortest utterance has more."""
+    print(name, check(gpu_code, WIDE[name](), (150, 9, 37), RANDOM_DB))
 
 
 @settings(max_examples=25)

@@ -1,5 +1,6 @@
 """Runs a bundle's ONNX model on ONNX Runtime: on its CUDA provider, or on the CPU."""
 
+import math
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,8 @@ from trtwave.models.registry import spec_of
 
 RUN_FRAMES = 256
 """The frames that one run takes of a batch of short utterances, and on a GPU of a long one too."""
+_REORDERING = ["GatherSliceToSplitFusion"]
+"""Its new node comes last in the order, so all of WaveGlow's conditioning would be held at once."""
 _REASON_CHARACTERS = 500
 """cuDNN's errors end with the whole of its graph as JSON."""
 
@@ -74,7 +77,9 @@ class OnnxRuntimeExecutor(DenseExecutor):
         if self.device is not None:
             driver.call("cuStreamSynchronize", stream)  # The provider works on a stream of its own.
         spec, place = self.spec, ("cpu", 0) if self.device is None else ("cuda", self.device)
-        step = _rows_per_run(batch, frames, self.device is not None)
+        step = max(1, RUN_FRAMES // frames)
+        if self.device is not None:
+            step = _rows_on_gpu(batch, step, [self.samples(frames), *(math.prod(e.shape(frames)) for e in spec.inputs)])
         for row in range(0, batch, step):
             rows = min(step, batch - row)
             binding = self._session.io_binding()
@@ -96,9 +101,15 @@ class OnnxRuntimeExecutor(DenseExecutor):
         super().close()
 
 
-def _rows_per_run(batch: int, frames: int, on_gpu: bool) -> int:
-    """On a GPU it divides the batch, so that the last run has the shape of the others."""
-    return max(rows for rows in range(1, max(1, RUN_FRAMES // frames) + 1) if not on_gpu or batch % rows == 0)
+def _rows_on_gpu(batch: int, wanted: int, row_floats: list[int]) -> int:
+    """The rows in a run, as near to `wanted` as they can be.
+
+    They divide the batch, so that the last run has the shape of the others. And each run starts on a multiple of 16
+    bytes in every array, without which cuDNN refuses it.
+    """
+    aligned = 4 // math.gcd(4, *row_floats)
+    possible = [rows for rows in range(aligned, batch, aligned) if batch % rows == 0] + [batch]
+    return max((rows for rows in possible if rows <= wanted), default=possible[0])
 
 
 def _open_session(model: Path, device: int | None, memory_limit: int | None, tensor_cores: bool) -> Any:
@@ -113,7 +124,9 @@ def _open_session(model: Path, device: int | None, memory_limit: int | None, ten
     if device is not None:
         providers.insert(0, (CUDA, _cuda_options(device, memory_limit, tensor_cores)))
     try:
-        session = onnxruntime.InferenceSession(str(model), options, providers, enable_fallback=0)
+        session = onnxruntime.InferenceSession(
+            str(model), options, providers, enable_fallback=0, disabled_optimizers=_REORDERING
+        )
     except Exception as error:
         raise _failure(f"load {model}", error) from error
     if device is not None and CUDA not in session.get_providers():

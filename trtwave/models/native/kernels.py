@@ -218,7 +218,9 @@ class Kernels:
             )
         inputs, out = segment.inputs, segment.out
         fields = [field for name in self.library.slots for field in _buffer(inputs.get(name))]
-        keep = min(out.shape[0] // self.library.spec.hop, segment.frames - segment.skip)
+        keep, tail = divmod(out.shape[0], self.library.spec.hop)
+        if self.library.spec.overhang > 0 and (beyond := segment.skip + keep - segment.frames) > 0:
+            keep, tail = keep - beyond, tail + beyond * self.library.spec.hop
         return self.record.pack(
             *fields,
             *_buffer(out),
@@ -229,7 +231,7 @@ class Kernels:
             keep,
             segment.sigma,
             segment.denoise,
-            out.shape[0] - keep * self.library.spec.hop,
+            tail,
         )
 
 
