@@ -1,6 +1,7 @@
 """Fixtures and settings for the whole suite."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ from trtwave.serve import environment
 pytest_plugins = ["pytester", "tests.skips"]
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# A shell's background job ignores Ctrl-C, and so would the processes that tests start in order to interrupt them.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("trtwave", derandomize=True, database=None, deadline=None)
 settings.load_profile("trtwave")
 
