@@ -6,7 +6,7 @@ import numpy as np
 
 from trtwave.graph.graph import Signal
 from trtwave.graph.ops import Activation, Floats
-from trtwave.lowering.steps import CELL, Kind, Mix, Norm, Step, result_of
+from trtwave.lowering.steps import CELL, Kind, Mix, Norm, Step, planes, result_of
 
 _KEEP_ZERO = {"leaky_relu", "elu", "snake", "tanh", "sin"}
 
@@ -16,7 +16,7 @@ def readable(mix: Mix, name: str) -> Mix:
     if not isinstance(mix.norm, Norm):
         return mix
     epsilon, factor, shift = mix.norm
-    coefficients = Signal(CELL * -(-mix.signal.channels // CELL) * CELL, 0, 1)  # A cell holds one channel's.
+    coefficients = Signal(CELL * planes(mix.signal.channels) * CELL, 0, 1)  # A cell holds one channel's.
     signal = Mix(mix.signal, mix.terms)
     step = Step(Kind.NORMALISE, f"{name}/norm", coefficients, signal, factor, shift, epilogue=mix, epsilon=epsilon)
     return replace(mix, norm=step)

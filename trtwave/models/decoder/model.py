@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -67,12 +66,6 @@ class Decoder(Model[DecoderSpec]):
     """A copy of the module, if it came from one."""
     saved_hash: str = ""
     """A saved decoder keeps its hash, even if a later release simplifies its graph in another way."""
-
-    @classmethod
-    def from_onnx(cls, path: str | PathLike[str], example: Mapping[str, Any] | None = None, **fields: Any) -> Self:
-        """`example` has an array for each input, as the file takes it. The keywords are as for `from_source`."""
-        fields.setdefault("layout", "ONNX model")
-        return cls.from_source(Source.read(Path(path)), example, **fields)
 
     @classmethod
     def from_module(
