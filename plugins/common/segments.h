@@ -51,6 +51,15 @@ struct PlacedSegment {
 struct PlacedInput {
   const float* data;  // null for noise that is to be drawn
   int64_t stride;     // between channels
+  int integer_bytes;  // as in trtwave_buffer
+
+  // Calls `read` with the data as a pointer to its own type. Only a decoder's inputs can be integers.
+  template <class Read>
+  TRTWAVE_INLINE void visit(Read read) const {
+    if (!integer_bytes) return read(data);
+    if (integer_bytes == 8) return read(reinterpret_cast<const int64_t*>(data));
+    read(reinterpret_cast<const int32_t*>(data));
+  }
 };
 
 struct Segments {

@@ -102,12 +102,12 @@ class Staging {
     // Returns the buffer as the kernels will see it.
     const auto stage = [&](const trtwave_buffer& buffer, int channels, int64_t length) -> PlacedInput {
       const float* data = static_cast<const float*>(buffer.data);
-      if (!on_host(buffer)) return {data, buffer.row_stride};
+      if (!on_host(buffer)) return {data, buffer.row_stride, buffer.integer_bytes};
       const size_t offset = std::exchange(staged, staged + channels * length * sizeof(float));
       for (int channel = 0; channel < channels; ++channel) {
         std::copy_n(data + channel * buffer.row_stride, length, at<float>(host_.get(), offset) + channel * length);
       }
-      return {at<float>(device_.get(), offset), length};
+      return {at<float>(device_.get(), offset), length, 0};
     };
     auto* placed = at<PlacedSegment>(host_.get(), 0);
     auto* input = at<PlacedInput>(host_.get(), inputs_offset);

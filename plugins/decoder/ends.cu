@@ -43,11 +43,13 @@ __global__ __launch_bounds__(kReadingRows) void read_input(const __grid_constant
     const uint64_t first_sample =
         (uint64_t(job.shape.noise) << 48) + (segment.position * job.shape.rate + row) * channels;
     float read[kCellChannels];
+    input.visit([&](const auto* data) {
 #pragma unroll
-    for (int i = 0; i < kCellChannels; ++i) {  // All the loads are in flight before the first is used.
-      const int channel = plane * kCellChannels + i;
-      read[i] = input.data && channel < channels ? input.data[channel * input.stride + row] : 0;
-    }
+      for (int i = 0; i < kCellChannels; ++i) {  // All the loads are in flight before the first is used.
+        const int channel = plane * kCellChannels + i;
+        read[i] = data && channel < channels ? data[channel * input.stride + row] : 0;
+      }
+    });
     const auto normalised = [&](int i) {
       const int channel = plane * kCellChannels + i;
       if (channel >= channels) return 0.f;
@@ -74,11 +76,13 @@ __global__ __launch_bounds__(kReadingRows) void embed_codes(const __grid_constan
   Range range;
   if (row < tile.rows.stop) {
     Values values;
+    input.visit([&](const auto* data) {
 #pragma unroll 4
-    for (int channel = 0; channel < job.shape.channels; ++channel) {
-      const int code = range.note(input.data[channel * input.stride + row], limit);
-      values.add(__ldg(job.tables + (int64_t(channel) * limit + code) * job.planes + plane), Leak{1, 0});
-    }
+      for (int channel = 0; channel < job.shape.channels; ++channel) {
+        const int code = range.note(data[channel * input.stride + row], limit);
+        values.add(__ldg(job.tables + (int64_t(channel) * limit + code) * job.planes + plane), Leak{1, 0});
+      }
+    });
     values.store(job, tile, plane, row);
   }
   if (plane == 0) range.report(jobs.segments.outcomes[tile.segment], job.reports_range);

@@ -246,7 +246,7 @@ class Launcher(Echo):
 
     def prepare(self, segment):
         mel, out = segment.inputs["mel"], segment.out
-        buffers = mel.ctypes.data, mel.strides[0] // 4, 1, 0, 0, 0, out.ctypes.data, 1, 1
+        buffers = mel.ctypes.data, mel.strides[0] // 4, 1, 0, 0, 0, 0, 0, out.ctypes.data, 1, 1, 0
         sizes = segment.frames, segment.skip, len(out) // 256
         segment.described = self.record.pack(
             *buffers, segment.seed, segment.position, *sizes, segment.sigma, segment.denoise, 0
@@ -262,7 +262,7 @@ class Launcher(Echo):
             return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
 
         for segment in segments:
-            mel, _, _, z, _, _, out, _, _, seed, position, frames, skip, keep, *amounts = self.record.unpack(
+            mel, _, _, _, z, _, _, _, out, _, _, _, seed, position, frames, skip, keep, *amounts = self.record.unpack(
                 segment.described
             )
             assert (z, frames) == (0, segment.frames)

@@ -13,24 +13,26 @@ from trtwave.models.options import Options
 
 @dataclass(slots=True)
 class DeviceBuffer:
-    """A borrowed float32 vector or matrix in GPU memory. The elements of a row are adjacent."""
+    """A borrowed vector or matrix in GPU memory. The elements of a row are adjacent."""
 
     pointer: int
     shape: tuple[int, ...]
     row_stride: int
     """Elements from the start of one row to the start of the next."""
+    integer_bytes: int = 0
+    """4 or 8 for codes that are signed integers, and 0 for float32."""
 
 
 @dataclass(slots=True)
 class ArrayBuffer(DeviceBuffer):
     """A buffer that keeps its array alive, and can be had as a view of it by an executor that computes with that."""
 
-    base: Array
-    index: tuple[object, ...]
+    base: Array = None
+    index: object = ...
 
     @property
     def array(self) -> Array:
-        return self.base[self.index]
+        return self.base[self.index].reshape(self.shape)
 
 
 Buffer = NDArray[np.float32] | DeviceBuffer

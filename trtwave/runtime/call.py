@@ -61,7 +61,7 @@ class Call:
         with owner.on(stream) as self._stream:
             reader.settle_squares(givens, subjects)
             for given in givens:
-                inputs = reader.convert(given, arrays, arrays.copy if copy else None, batched=False)
+                inputs = reader.convert(given, arrays, arrays.copy if copy else arrays.readable, batched=False)
                 samples = given.frames * spec.hop + overhang
                 audios.append(audio := make(samples) if given.batch is None else make(given.batch, samples))
                 for row in (None,) if given.batch is None else range(given.batch):

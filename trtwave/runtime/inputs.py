@@ -15,7 +15,7 @@ from trtwave.models.interface import Spec
 
 
 class EngineForm(dict[str, Array]):
-    """Inputs that are floats [channels, length] or [batch, channels, length], whatever the source model takes."""
+    """Inputs as [channels, length] or [batch, channels, length], whatever the source takes. Codes may be floats."""
 
 
 def cut(spec: Spec, inputs: Mapping[str, Array], start: int, stop: int) -> EngineForm:
@@ -171,8 +171,8 @@ class InputReader:
 
     def _read_array(self, each: Input, value: Any, subject: str, engine_form: bool) -> tuple[Array, Arrays]:
         array = as_array(value, subject if each is self.lead else self.name(each.name, subject))
-        owner, codes = arrays_of(array), each.dtype == "int64" and not engine_form
-        if not (owner.is_integer(array) if codes else owner.is_float(array)):
+        owner, codes = arrays_of(array), each.dtype == "int64"
+        if not ((codes and owner.is_integer(array)) or ((engine_form or not codes) and owner.is_float(array))):
             found = f"holds {array.dtype}" if array.ndim else f"is a {type(value).__name__}"
             expected = "integer codes" if codes else "floats"
             raise InputError(f"{self.name(each.name, subject)} {found}, and an array of {expected} is expected.")

@@ -249,7 +249,10 @@ class Planner:
         )
 
     def _stack(self, job: Job, first: Segment, window: Window) -> Stack:
-        steps = {name: 4 * array.shape[1] * array.shape[2] for name, array in job.inputs.items()}
+        steps = {
+            name: (job.arrays.integers.get(array.dtype) or 4) * array.shape[1] * array.shape[2]
+            for name, array in job.inputs.items()
+        }
         offset = 4 * (window.keep_start - job.start) * self.spec.hop
         outs: Sequence[int]
         if isinstance(job.out, list):
@@ -271,7 +274,9 @@ def _columns(arrays: Arrays, array: Array, row: int | None, start: int, stop: in
         return view
     *outer, stride = array.shape if row is None else tuple(array.shape)[1:]
     first = start + (row * math.prod(outer) * stride if row else 0)
-    return ArrayBuffer(arrays.pointer(array) + 4 * first, (*outer, stop - start), stride, array, index)
+    integer_bytes = arrays.integers.get(array.dtype, 0)
+    pointer = arrays.pointer(array) + (integer_bytes or 4) * first
+    return ArrayBuffer(pointer, (*outer, stop - start), stride, integer_bytes, array, index)
 
 
 def _merged(first: Outcome, second: Outcome) -> Outcome:

@@ -249,7 +249,7 @@ def _signature(piece: Any) -> object:
         signatures = tuple((name, _signature(array)) for name, array in piece.items())
         return None if any(each is None for _, each in signatures) else (type(piece), signatures)
     try:
-        return (type(piece), piece.dtype, piece.shape, getattr(piece, "device", None)) if piece.ndim else None
+        return (type(piece), piece.dtype, piece.shape, arrays_of(piece)) if piece.ndim else None
     except AttributeError:
         return None
 

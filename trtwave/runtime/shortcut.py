@@ -1,97 +1,108 @@
-"""The common call, with next to no Python around the launch: one plain utterance, on an idle engine.
+"""The common call, with next to no Python around the launch: one utterance that needs no cutting, on an idle engine.
 
-Short input takes the GPU a millisecond or less, beside which the general path's time shows. This one converts, cuts and
-queues nothing. It declines any call that needs more, or whose arguments are wrong, and leaves it to the general path.
+Short input takes the GPU a few hundred microseconds, beside which planning and queueing show. This path checks nothing
+twice: `InputReader` reads the first call with given names, types and shapes, and later ones reuse what it found. Any
+call that needs more, has wrong arguments or gives wrong audio is left to the general path, which also words its error.
 """
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from trtwave.audio import conventions
-from trtwave.bundle.shapes import Context
-from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
-from trtwave.models.options import FLOAT32_MAX, Options, fresh_seed
+from trtwave.core.arrays import HOST, Array, Arrays, arrays_of, as_array
+from trtwave.errors import InputError
+from trtwave.models.options import FLOAT32_MAX, fresh_seed
 from trtwave.models.segment import ArrayBuffer, Buffer, Segment
-from trtwave.runtime.inputs import EngineForm
-from trtwave.runtime.planner import Job, Planner
+from trtwave.runtime.planner import Planner
+
+_REMEMBERED = 4096
+"""The most signatures that a vocoder keeps. Each takes a few hundred bytes for each input."""
+
+
+class _Reading(NamedTuple):
+    """What is the same for all calls with one signature."""
+
+    arrays: Arrays
+    inputs: list[tuple[str, tuple[int, int], bool]]
+    """Each one's name, its shape in the engine form, and whether it comes with time first."""
+    frames: int
+    audio_shape: tuple[int, ...]
 
 
 class Shortcut:
-    """It takes float32 arrays that are in the engine form already."""
-
     def __init__(self, planner: Planner) -> None:
-        self._planner, self._spec, self._reader = planner, planner.spec, planner.reader
-        self._noise = [each.name for each in planner.spec.noise]
-        self._given = {each.name for each in planner.given}
-        self._upright = {
-            each.name
-            for each in planner.spec.inputs
-            if each.dtype == "float32"
-            and not planner.reader.is_time_first(each)
-            and (each.layout != "t" or each.name != planner.reader.lead.name)
-        }
+        self._planner, self._reader = planner, planner.reader
+        self._lead, self._noise = planner.reader.lead.name, [each.name for each in planner.spec.noise]
+        self._readings: dict[tuple[object, ...], _Reading | None] = {}
 
     def try_call(self, value: Any, z: Any, sigma: Any, seed: Any, denoise: Any) -> Array | None:
         """The audio of a call that leaves its other arguments alone, or None if it is not a common one."""
-        began, planner, lead, kind = time.monotonic(), self._planner, self._reader.lead, type(value)
-        given = value if kind is dict or kind is EngineForm else {lead.name: value}
-        if z is not None and self._noise:
-            if len(self._noise) > 1:
-                return None
-            given = {**given, self._noise[0]: z}
-        names = given.keys()
-        if not (self._given <= names <= (self._reader.inputs.keys() if kind is EngineForm else self._upright)):
-            return None
-        arrays = arrays_of(first := given[lead.name])
+        began, planner = time.monotonic(), self._planner
         if not (
-            arrays.is_plain(first)
-            and (arrays is HOST or (arrays.gpu is not None and arrays.gpu == planner.scheduler.executor.device))
-            and type(sigma) is type(denoise) is float
+            type(sigma) is type(denoise) is float
             and 0 <= sigma <= FLOAT32_MAX
             and (denoise == 0 or (0 < denoise <= FLOAT32_MAX and planner.denoiser_reach is not None))
             and (seed is None or (type(seed) is int and 0 <= seed < 1 << 64))
-            and (len(shape := first.shape) == 2 or (len(shape) == 3 and shape[0] == 1))
-            and shape[-2] == lead.channels
-            and planner.shortest <= (frames := shape[-1]) <= planner.uncut_frames
-            and lead.rate == 1
-            and (frames != lead.channels or kind is EngineForm or not self._reader.may_transpose)
-            and planner.overhang >= 0
         ):
             return None
-        batched = len(shape) == 3
-        inputs = {lead.name: _whole(first, batched, (lead.channels, frames), arrays)}
-        for name, array in given.items() if len(given) > 1 else ():
-            if name != lead.name:
-                size = self._reader.inputs[name].shape(frames)
-                if not (arrays_of(array) is arrays and arrays.is_plain(array)):
-                    return None
-                if array.shape != (expected := (*shape[:-2], *size)):
-                    if min(size) > 1 or array.shape != (*shape[:-2], max(size)):
-                        return None
-                    given = {**given, name: (array := arrays.reshaped(array, expected))}
-                inputs[name] = _whole(array, batched, size, arrays)
-        seed, samples = fresh_seed() if seed is None else seed, frames * self._spec.hop + planner.overhang
-
-        with arrays.on(None) as stream:
-            audio = arrays.empty(1, samples) if batched else arrays.empty(samples)
-            segment = Segment(inputs, _whole(audio, batched, (samples,), arrays), frames, 0, seed, sigma, 0, denoise)
-            outcome = planner.scheduler.run_if_idle(segment, stream)
-        if outcome is None:
+        given = value if isinstance(value, dict) else {self._lead: value}
+        if z is not None and self._noise:
+            given = given | {self._noise[0]: z}
+        signature: list[object] = [type(value), type(z)]
+        try:
+            for name, array in given.items():
+                signature += name, array.dtype, array.shape, type(array), arrays_of(array)
+            reading = self._readings[key := tuple(signature)]
+        except (AttributeError, TypeError):  # It is not an array.
             return None
-        low, high, finite = outcome
-        if not (finite and -planner.limit <= low <= high <= planner.limit):
-            row, options = 0 if batched else None, (Options(sigma, seed, denoise),)
-            job = Job(arrays, given, [], row, options, (0,), 0, frames, frames, Context(0, 0), outcomes=(outcome,))
-            raise planner.explain(job, 0, self._reader.subject())
+        except KeyError:
+            if len(self._readings) == _REMEMBERED:
+                self._readings = {}
+            reading = self._readings[key] = self._read(value, z, given)
+        if reading is None:
+            return None
+
+        arrays, inputs, frames, shape = reading
+        buffers: dict[str, Buffer] = {}
+        with arrays.on(None) as stream:
+            for name, size, is_time_first in inputs:
+                array = arrays.transposed(arrays.reshaped(given[name], size[::-1])) if is_time_first else given[name]
+                array = arrays.readable(array)
+                buffers[name] = (
+                    array.reshape(size)
+                    if arrays is HOST
+                    else ArrayBuffer(arrays.pointer(array), size, size[1], arrays.integers.get(array.dtype, 0), array)
+                )
+            audio = arrays.empty(*shape)
+            out = audio.ravel() if arrays is HOST else ArrayBuffer(arrays.pointer(audio), shape[-1:], 0, 0, audio)
+            segment = Segment(buffers, out, frames, 0, fresh_seed() if seed is None else seed, sigma, 0, denoise)
+            outcome = planner.scheduler.run_if_idle(segment, stream)
+        if outcome is None or planner.failures((outcome,)):
+            return None
         if self._reader.takes_log_mel:
-            mel = first[0] if batched else first
-            conventions.warn(conventions.mel_doubt(mel, low, high, self._reader.subject(), planner.settings))
+            mel = mel.array if isinstance(mel := buffers[self._lead], ArrayBuffer) else mel
+            subject = self._reader.subject()
+            conventions.warn(conventions.mel_doubt(mel, outcome.low, outcome.high, subject, planner.settings))
         planner.recorder.add_call(time.monotonic() - began, frames)
         return audio
 
-
-def _whole(array: Array, batched: bool, shape: tuple[int, ...], arrays: Arrays) -> Buffer:
-    if arrays is HOST:
-        view: Buffer = array[0] if batched else array
-        return view
-    return ArrayBuffer(arrays.pointer(array), shape, shape[-1], array, (0,) if batched else (...,))
+    def _read(self, value: Any, z: Any, given: dict[str, Array]) -> _Reading | None:
+        """`given` holds the arrays of `value` and of `z` by name."""
+        planner, reader = self._planner, self._reader
+        try:
+            read = reader.read(value, reader.subject(), z)
+        except InputError:
+            return None
+        arrays, frames = read.owner, read.frames
+        if not (
+            (arrays is HOST or (arrays.computes and planner.scheduler.executor.device == arrays.gpu is not None))
+            and all(arrays_of(array) is arrays and as_array(array, "") is array for array in given.values())
+            and read.batch in (None, 1)
+            and not (read.square or read.transposed)
+            and planner.shortest <= frames <= planner.uncut_frames
+            and planner.overhang >= 0
+        ):
+            return None
+        inputs = [(name, reader.inputs[name].shape(frames), read.inputs[name] is not given[name]) for name in given]
+        samples = frames * planner.spec.hop + planner.overhang
+        return _Reading(arrays, inputs, frames, (samples,) if read.batch is None else (1, samples))

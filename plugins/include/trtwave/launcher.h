@@ -137,6 +137,7 @@ typedef struct {
   void* data;
   int64_t row_stride; /* in elements */
   int32_t on_host;
+  int32_t integer_bytes; /* 4 or 8 if a decoder's input in device memory holds signed integers instead, or else 0 */
 } trtwave_buffer;
 
 /* A stretch of mel that is vocoded, and then denoised, as if it were a whole utterance. */

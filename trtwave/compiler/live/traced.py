@@ -149,4 +149,4 @@ def _in_engine_form(port: Port, tensor: Tensor, batch: int) -> Tensor:
     if tensor.shape[:-1] != (batch, port.channels):
         rows = len(tensor) if port.batched else 1
         tensor = tensor.reshape(rows, port.channels, -1).expand(batch, -1, -1)
-    return tensor.float().contiguous()
+    return tensor.float() if tensor.dtype is torch.bool else tensor

@@ -1,9 +1,10 @@
 """The interface to an array library, which is also its implementation for NumPy."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ class Arrays:
     """Whether `xp` works on these arrays, and slices of them are views that can be assigned to."""
     primary = True
     """Whether they live in the GPU's primary context, as every engine does."""
+    integers: Mapping[Any, int] = MappingProxyType({})
+    """The integer types in which an engine reads codes as they are, and the bytes of each."""
 
     def __str__(self) -> str:
         return self.name if self.gpu is None else f"{self.name} on GPU {self.gpu}"
@@ -63,6 +66,10 @@ class Arrays:
 
     def float32(self, array: Array) -> Array:
         return self.xp.ascontiguousarray(array, dtype=np.float32)
+
+    def readable(self, array: Array) -> Array:
+        """`float32`, unless it is contiguous and has one of the types in `integers`."""
+        return self.float32(array)
 
     def borrow(self, array: Array) -> Array:
         """`float32`, for an array that is about to be joined to others, and so need not be contiguous."""
@@ -112,12 +119,6 @@ class Arrays:
         """A view with the last two axes exchanged."""
         return array.swapaxes(-1, -2)
 
-    def is_plain(self, array: object) -> bool:
-        """Whether it is known, at a glance, to be one of these that an engine can take as it is."""
-        if type(array) is not np.ndarray or array.dtype != _FLOAT32:
-            return False
-        return array.strides[-1:] == (array.itemsize,) and array.flags.aligned
-
     def is_float(self, array: Array) -> bool:
         return bool(array.dtype.kind == "f")
 
@@ -125,10 +126,9 @@ class Arrays:
         return array.dtype.kind in "iu"
 
     def pointer(self, array: Array) -> int:
-        try:  # This takes a third of the time, and works for an array that is contiguous, writable and not empty.
+        if array.flags.carray and array.size:  # This way takes a third of the time.
             return ctypes.addressof(ctypes.c_char.from_buffer(array))
-        except (TypeError, ValueError):
-            return int(array.ctypes.data)
+        return int(array.ctypes.data)
 
 
 HOST = Arrays()

@@ -40,6 +40,7 @@ class _Torch(Arrays):
         self.xp, self._device = sys.modules["torch"], device
         self.gpu = device.index if device.type == "cuda" else None
         self.computes = device.type in ("cpu", "cuda")
+        self.integers = {self.xp.int32: 4, self.xp.int64: 8}
 
     def on(self, stream: int | None) -> AbstractContextManager[int | None]:
         if self.gpu is None:
@@ -57,7 +58,12 @@ class _Torch(Arrays):
             yield stream
 
     def float32(self, array: Array) -> Array:
-        return array if self.is_plain(array) else array.detach().float().contiguous()
+        is_plain = array.dtype is self.xp.float32 and not array.requires_grad
+        return (array if is_plain else array.detach().float()).contiguous()
+
+    def readable(self, array: Array) -> Array:
+        is_plain = array.dtype in self.integers or (array.dtype is self.xp.float32 and not array.requires_grad)
+        return array if is_plain and array.is_contiguous() else self.float32(array)
 
     def borrow(self, array: Array) -> Array:
         return array if array.dtype is self.xp.float32 and not array.requires_grad else self.float32(array)
@@ -68,9 +74,6 @@ class _Torch(Arrays):
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         return self.xp.cat(arrays, axis)
-
-    def is_plain(self, array: Array) -> bool:
-        return bool(array.dtype is self.xp.float32 and not array.requires_grad and array.is_contiguous())
 
     def float64(self, array: Array) -> Array:
         return array.double()
@@ -90,7 +93,7 @@ class _Torch(Arrays):
         return np.asarray(array.detach().float().cpu())
 
     def empty(self, *shape: int) -> Array:
-        return self.xp.empty(shape, dtype=self.xp.float32, device=self._device)
+        return self.xp.empty(*shape, dtype=self.xp.float32, device=self._device)
 
     def empties(self, count: int, size: int) -> list[Array]:
         first = self.empty(size)
@@ -117,6 +120,7 @@ class _CuPy(Arrays):
 
     def __init__(self, gpu: int) -> None:
         self.xp, self.gpu = sys.modules["cupy"], gpu
+        self.integers = {np.dtype(np.int32): 4, np.dtype(np.int64): 8}
 
     @contextmanager
     def on(self, stream: int | None) -> Iterator[int | None]:
@@ -144,8 +148,8 @@ class _CuPy(Arrays):
     def zeros(self, *shape: int) -> Array:
         return self.xp.zeros(shape, np.float32)
 
-    def is_plain(self, array: Array) -> bool:
-        return bool(array.dtype == np.float32 and array.flags.c_contiguous)
+    def readable(self, array: Array) -> Array:
+        return array if array.dtype in self.integers and array.flags.c_contiguous else self.float32(array)
 
     def pointer(self, array: Array) -> int:
         return int(array.data.ptr)

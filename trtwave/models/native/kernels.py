@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from trtwave.audio.denoiser import Denoiser
 from trtwave.audio.stft import window
 from trtwave.bundle.shapes import Shape
+from trtwave.core.arrays import HOST
 from trtwave.core.toolchain import PLUGINS, sources_in
 from trtwave.errors import InputError
 from trtwave.models.interface import Model, Spec
 from trtwave.models.native import launcher
 from trtwave.models.native.launcher import Bytes
-from trtwave.models.segment import Buffer, DeviceBuffer, Outcome, Segment
+from trtwave.models.segment import DeviceBuffer, Outcome, Segment
 from trtwave.tuning.record import Candidate
 from trtwave.tuning.tactic import Tactic
 
@@ -216,29 +217,17 @@ class Kernels:
                 f"The cuda engine denoises only with an FFT size that is a power of two, up to {_TRANSFORMS[-1]}. "
                 "Turn the denoiser off, or load another back end."
             )
-        inputs, out = segment.inputs, segment.out
-        fields = [field for name in self.library.slots for field in _buffer(inputs.get(name))]
-        keep, tail = divmod(out.shape[0], self.library.spec.hop)
-        if self.library.spec.overhang > 0 and (beyond := segment.skip + keep - segment.frames) > 0:
-            keep, tail = keep - beyond, tail + beyond * self.library.spec.hop
-        return self.record.pack(
-            *fields,
-            *_buffer(out),
-            segment.seed,
-            segment.position,
-            segment.frames,
-            segment.skip,
-            keep,
-            segment.sigma,
-            segment.denoise,
-            tail,
-        )
-
-
-def _buffer(buffer: Buffer | None) -> tuple[int, int, bool]:
-    """The fields of a `trtwave_buffer`."""
-    if buffer is None:
-        return 0, 0, False
-    if isinstance(buffer, DeviceBuffer):
-        return buffer.pointer, buffer.row_stride, False
-    return buffer.ctypes.data, buffer.strides[0] // buffer.itemsize, True
+        fields: list[int] = []
+        for buffer in (*map(segment.inputs.get, self.library.slots), segment.out):  # Each is a `trtwave_buffer`.
+            if buffer is None:
+                fields += 0, 0, False, 0
+            elif isinstance(buffer, DeviceBuffer):
+                fields += buffer.pointer, buffer.row_stride, False, buffer.integer_bytes
+            else:
+                fields += HOST.pointer(buffer), buffer.strides[0] // buffer.itemsize, True, 0
+        spec, frames, skip = self.library.spec, segment.frames, segment.skip
+        keep, tail = divmod(segment.out.shape[0], spec.hop)
+        if spec.overhang > 0 and (beyond := skip + keep - frames) > 0:
+            keep, tail = keep - beyond, tail + beyond * spec.hop
+        fields += segment.seed, segment.position, frames, skip, keep
+        return self.record.pack(*fields, segment.sigma, segment.denoise, tail)

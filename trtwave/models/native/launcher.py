@@ -44,7 +44,7 @@ def segment_record(inputs: int) -> struct.Struct:
 
     Every call fills these in, and packing one takes a fraction of the time of a ctypes structure.
     """
-    return struct.Struct("=" + (inputs + 1) * "Qqi4x" + "Qqiiiffi")
+    return struct.Struct("=" + (inputs + 1) * "Qqii" + "Qqiiiffi")
 
 
 OUTCOME = struct.Struct("=ff?3x")

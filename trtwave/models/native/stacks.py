@@ -9,7 +9,7 @@ import numpy as np
 
 from trtwave.models.segment import Described, Stack
 
-_BUFFER = np.dtype([("data", "u8"), ("row_stride", "i8"), ("on_host", "i4")], align=True)
+_BUFFER = np.dtype([("data", "u8"), ("row_stride", "i8"), ("on_host", "i4"), ("integer_bytes", "i4")], align=True)
 _SCALARS = [("seed", "u8"), ("position", "i8"), ("sizes", "i4", 3), ("sigma", "f4"), ("denoise", "f4"), ("tail", "i4")]
 
 
