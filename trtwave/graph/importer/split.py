@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from trtwave.errors import InputError
 from trtwave.graph.importer.cut import Flow
+from trtwave.graph.importer.head import with_products
 from trtwave.graph.importer.signature import imported
 from trtwave.graph.importer.source import Session, Source, nodes_of
 from trtwave.graph.importer.values import Length, Unsupported
@@ -55,7 +56,7 @@ def split(source: Source, feeds: Feeds) -> Halves:
         else:
             if refusal is None or graph.signals[graph.output].rate == 1:  # A tail that upsamples nothing is no decoder.
                 break
-            return Halves(encoder, tail, example, refusal.node)
+            return Halves(with_products(encoder), tail, example, refusal.node)
     (result,) = Session(source).run(feeds)
     if sum(size > 1 for size in result.shape) > 1:
         raise InputError(
