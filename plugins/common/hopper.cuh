@@ -167,6 +167,9 @@ __device__ __forceinline__ void await_counter(const int* counter, int expected) 
   }
 }
 
+// Makes this thread's writes to shared memory visible to wgmma.
+__device__ __forceinline__ void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // Makes the stores that this thread has observed visible to its later bulk copies.
 __device__ __forceinline__ void fence_bulk_reads() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 

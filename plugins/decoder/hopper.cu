@@ -20,9 +20,6 @@ __device__ __forceinline__ void copy_cells(Cell* target, const Cell* source, int
                : "memory");
 }
 
-// Makes this thread's writes to shared memory visible to wgmma.
-__device__ __forceinline__ void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 // The same value. The compiler then knows that it is uniform, and cannot work it out anew in every turn of a loop,
 // which it would do from special registers that take longer to read than a narrow product takes to run.
 __device__ __forceinline__ int held(int value) { return __shfl_sync(~0u, value, 0); }
