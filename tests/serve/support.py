@@ -89,10 +89,12 @@ def in_place_of_the_commands(folder, triton, repository, *flags):
     return on_path(folder, script)
 
 
-def on_path(folder, script):
-    """Variables under which `tritonserver` is this shell script."""
+def on_path(folder, script, usage=""):
+    """Variables under which `tritonserver` is this shell script. Like the real one, it fails on `--help`."""
     (folder / "bin").mkdir()
-    (folder / "bin/tritonserver").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "bin/tritonserver").write_text(
+        f"""#!/bin/sh\n[ "$1" = --help ] && echo '{usage}' >&2 && exit 1\n{script}\n"""
+    )
     (folder / "bin/tritonserver").chmod(0o755)
     return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import random_inputs, snr
 from trtwave.errors import BusyError, InputError
+from trtwave.runtime.scheduler import Scheduler
 from trtwave.serve import sequences as module
 from trtwave.serve.request import Place, Request
 from trtwave.serve.sequences import Sequences
@@ -66,6 +67,29 @@ def test_the_chunks_behind_a_refused_one_get_no_audio(run, fault, cause):
         assert answers[0].shape == (1, 0)
         assert cause in str(answers[1])
         assert "has ended" in str(answers[2])
+
+    run(scenario)
+
+
+def test_the_last_chunk_takes_one_run_of_the_engine(run, vocoder, monkeypatch):
+    async def scenario(send, sequences):
+        first = await send(60, 1, True)
+        monkeypatch.setattr(Scheduler, "_run_engine", lambda *arguments: runs.append(1) or real(*arguments))
+        assert snr(expected, np.concatenate([first, await send(16, 1, False, True)], -1)) > 80
+        assert len(runs) == 1
+
+    runs, real = [], Scheduler._run_engine
+    expected = vocoder(np.concatenate([mel(vocoder, 60), mel(vocoder, 16)], -1), seed=0)
+    run(scenario)
+
+
+@pytest.mark.parametrize("start", [False, True])
+def test_a_last_chunk_that_is_refused_gets_its_error_and_no_audio(run, start):
+    async def scenario(send, sequences):
+        if not start:
+            await send(60, 1, True)
+        with pytest.raises(InputError, match="holds NaN"):
+            await send(9, 1, start, True, scale=np.nan)
 
     run(scenario)
 

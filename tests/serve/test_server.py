@@ -1,6 +1,8 @@
 """How the real server is found, started and stopped."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -30,6 +32,7 @@ from tests.serve.support import (
 from tests.support import random_inputs, snr
 from tools import serve_load
 from trtwave.cli.main import main
+from trtwave.core import limits
 from trtwave.core.files import remove
 from trtwave.models.registry import spec_of
 from trtwave.serve.address import Address
@@ -122,6 +125,17 @@ def test_a_tritonserver_on_path_serves_a_moved_export(bundle, vocoder, triton, t
     with serving(bundle.root, tmp_path, **variables) as server, server.client() as client:
         assert snr(vocoder(mel, seed=1)[None], client.infer("alice", tensors(mel, seed=1)).as_numpy("audio")) > 100
     assert not (tmp_path / "cache/triton").exists()
+
+
+@pytest.mark.parametrize("has_flag", [False, True])
+def test_a_tritonserver_that_can_limit_an_http_request_is_told_to(bundle, tmp_path, has_flag):
+    variables = on_path(tmp_path, 'echo "$@"', "  --http-max-input-size <integer>" if has_flag else "  --http-port")
+    with started(bundle.root, tmp_path, **variables) as server:
+        server.process.wait(PATIENCE)
+    sizes = re.findall(r"--model-repository.* --http-max-input-size=(\d+)", server.log.read_text())
+    assert len(sizes) == has_flag
+    longest = json.dumps(np.full((1, 5, limits.SERVED_FRAMES), -11.512925, np.float32).tolist())
+    assert all(len(longest) < int(size) < 5 * 10**6 * 4 for size in sizes)  # The last is a million frames, as binary.
 
 
 def test_a_model_can_be_reloaded(bundle, vocoder, triton, tmp_path):

@@ -57,6 +57,19 @@ def test_callers_who_come_together_open_a_voice_once_and_no_other(run):
     run(scenario)
 
 
+def test_a_voice_that_was_opened_ahead_is_closed_unless_a_caller_comes(run, monkeypatch):
+    async def scenario(voices, reports):
+        await asyncio.gather(voices.open_ahead("a"), voices.open_ahead("b"))
+        unasked, asked = voices._voices["a"].current.vocoder, await visit(voices, "b")
+        await settled(voices)
+        assert is_open(unasked)
+        monkeypatch.setattr(module, "_UNASKED_SECONDS", 0)
+        await settled(voices)
+        assert [is_open(each) for each in (unasked, asked, await visit(voices, "a"))] == [False, True, True]
+
+    run(scenario)
+
+
 def test_only_idle_voices_are_closed_and_only_when_memory_is_short(run, monkeypatch):
     async def scenario(voices, reports):
         async with voices.use("a") as busy:

@@ -7,6 +7,7 @@ batcher when an instance becomes free, so a queued request waits for the next ar
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
@@ -27,6 +28,9 @@ Audio = NDArray[Any]
 _CODE_OF = dict(zip((InputError, BusyError, CancelledError, Exception), CODES, strict=True))
 _SENDERS = 4
 """Threads that talk to Triton. Each message waits for a round trip to its process."""
+_BUSY_CALLS, _GATHER_SECONDS = 8, 0.002
+"""With this many calls pending, the engine has a queue anyway. New calls then start together, at this interval, and so
+share the CPU's work of planning a batch."""
 
 
 class Call:
@@ -106,6 +110,8 @@ class Calls:
         """`refused` hears, in the loop and in turn, of each request for which there is no room."""
         self._limit, self._answer, self._refused, self._metrics = limit, answer, refused, metrics
         self._pending: set[Call] = set()
+        self._arrivals: deque[Call] = deque()
+        self._start_is_due = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._outbox, self.loop = ThreadPoolExecutor(_SENDERS), asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
@@ -116,15 +122,19 @@ class Calls:
 
     def admit(self, requests: list[Any]) -> None:
         """Starts the requests for which there is room, in order, and refuses the rest at once."""
-        arrived, calls = time.monotonic(), []
+        arrived = time.monotonic()
         for each in requests:
-            calls.append(call := Call(each, arrived, self._outbox, self._metrics))
+            call = Call(each, arrived, self._outbox, self._metrics)
             if len(self._pending) < self._limit:
                 self._pending.add(call)
-        self.loop.call_soon_threadsafe(self._start, calls)
+            self._arrivals.append(call)
+        if not self._start_is_due:
+            self._start_is_due = True
+            self.loop.call_soon_threadsafe(self._start)
 
     async def drain(self) -> None:
         """Waits until every call has been answered."""
+        self._start()
         await asyncio.gather(*self._tasks)
 
     def close(self) -> None:
@@ -133,9 +143,13 @@ class Calls:
         self.loop.close()
         self._outbox.shutdown()
 
-    def _start(self, calls: list[Call]) -> None:
-        for call in calls:
-            self._tasks.add(task := self.loop.create_task(self._serve(call)))
+    def _start(self) -> None:
+        if self._arrivals and len(self._pending) >= _BUSY_CALLS:
+            self.loop.call_later(_GATHER_SECONDS, self._start)
+        else:
+            self._start_is_due = False  # It is cleared before the arrivals are taken, so that none is missed.
+        for _ in range(len(self._arrivals)):
+            self._tasks.add(task := self.loop.create_task(self._serve(self._arrivals.popleft())))
             task.add_done_callback(self._tasks.discard)
 
     async def _serve(self, call: Call) -> None:

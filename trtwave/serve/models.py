@@ -34,8 +34,6 @@ from trtwave.serve.voices import Voices
 _STALE_SECONDS = 0.25
 """After each such wait, it is worth a round trip to ask Triton whether the client is still there."""
 _TEND_SECONDS = 0.1
-_SWITCH_SECONDS = 0.0005
-"""How long a thread may keep the GIL from the one that feeds the GPU. Python's default is ten times this."""
 _FIRST_PIECE, _LARGEST_PIECE = 32, 512
 """The frames of audio in a response of `vocoder_stream`."""
 
@@ -60,12 +58,11 @@ class _Model:
         self._tending = asyncio.run_coroutine_threadsafe(self._keep_tending(), self.calls.loop)
         if len(names) == 1:  # The model is of no use without its only voice, so it is not ready until that is.
             try:
-                self._run(self._open(names[0]))
+                self._run(self.voices.open_ahead(names[0]))
             except BaseException:
                 self.finalize()
                 raise
         gc.freeze()  # A full collection would otherwise visit every module, while all the callers wait.
-        sys.setswitchinterval(_SWITCH_SECONDS)
 
     def execute(self, requests: list[Any]) -> None:
         self.calls.admit(requests)
@@ -106,10 +103,6 @@ class _Model:
             except Exception as error:
                 triton.Logger.log_error(f"The voices could not be tended: {error!r}")
             await asyncio.sleep(_TEND_SECONDS)
-
-    async def _open(self, voice: str) -> None:
-        async with self.voices.use(voice):
-            pass
 
     def _run(self, coroutine: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(coroutine, self.calls.loop).result()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from trtwave.errors import BusyError, InputError
 from trtwave.runtime.live import LiveStream
 from trtwave.runtime.vocoder import Vocoder
+from trtwave.serve.catalog import VOICE
 from trtwave.serve.config import IDLE_SECONDS, SEQUENCES
 from trtwave.serve.request import Place, Request
 from trtwave.serve.voices import Voices
@@ -44,28 +45,30 @@ class _Sequence:
             async with self._turn:  # The chunks keep their order while the first waits for the voice to open.
                 if self._broken:
                     raise _ended(name)
-                live, pushed = await self._push(request)
-            audio = await pushed
-            if last:
-                audio = np.concatenate([np.atleast_2d(audio), np.atleast_2d(await live.afinish())], -1)
+                self._check_options(request)
+                vocoder, live = self._opened or await self._open()
+                pushed = live.apush(request.piece(vocoder, self.voice))
+            audio = await (_finish_with(live, pushed) if last else pushed)
         except BaseException:  # The chunks that follow would make audio with a hole in it.
             self._broken = True
             raise
-        began = self._began if audio.size else None
-        self._began = None if audio.size else self._began
+        began = None
+        if audio.size:
+            began, self._began = self._began, None
         return Chunk(np.atleast_2d(audio), began)
 
-    async def _push(self, request: Request) -> tuple[LiveStream, Awaitable[NDArray[Any]]]:
-        given = request.options | ({"voice": request.voice} if request.voice else {})
-        first = self.options | {"voice": self.voice}
-        if changed := [key for key, value in given.items() if first.get(key) != value]:
-            raise InputError(f"{changed[0]} changes within a sequence. Give it with the first chunk.")
+    def _check_options(self, request: Request) -> None:
+        if request.voice not in (None, self.voice):
+            raise _changed(VOICE)
+        for name, value in request.options.items():
+            if value != self.options.get(name):
+                raise _changed(name)
         request.check_output(self.options)
-        if not self._opened:
-            vocoder = await self.held.enter_async_context(self._voices.use(self.voice))
-            self._opened = vocoder, self.held.enter_context(vocoder.open_stream(**self.options))
-        vocoder, live = self._opened
-        return live, live.apush(request.piece(vocoder, self.voice))
+
+    async def _open(self) -> tuple[Vocoder, LiveStream]:
+        vocoder = await self.held.enter_async_context(self._voices.use(self.voice))
+        self._opened = vocoder, self.held.enter_context(vocoder.open_stream(**self.options))
+        return self._opened
 
 
 class Sequences:
@@ -134,3 +137,19 @@ class Sequences:
 
 def _ended(name: int | str) -> InputError:
     return InputError(f"Sequence {name!r} has ended, after an error or {IDLE_SECONDS} idle seconds. Start again.")
+
+
+def _changed(option: str) -> InputError:
+    return InputError(f"{option} changes within a sequence. Give it with the first chunk.")
+
+
+async def _finish_with(live: LiveStream, pushed: Awaitable[NDArray[Any]]) -> NDArray[Any]:
+    """The rest of a stream's audio, in one run of the engine. Awaiting the push first would take two.
+
+    When many callers end together, those second runs would double the GPU's load, and every caller would wait.
+    """
+    try:
+        audio: NDArray[Any] = await live.afinish()
+        return audio
+    finally:
+        await pushed  # It has no audio left to give, but it raises if its piece was refused.

@@ -8,28 +8,36 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from math import prod
 from pathlib import Path
 from typing import NoReturn
 
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Engine
+from trtwave.core import limits
 from trtwave.core.files import cache_folder, remove
 from trtwave.core.gpu import Gpu, gpus, why_no_gpu
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
+from trtwave.models.registry import spec_of
 from trtwave.serve import environment
 from trtwave.serve.address import Address
 from trtwave.serve.catalog import entries_of
 from trtwave.serve.process import status_after, supervised
 from trtwave.serve.repository import link_repository
-from trtwave.serve.shelf import Shelf, engines_for
+from trtwave.serve.shelf import Shelf
 from trtwave.serve.watch import Watcher, trial_in
 
 _DRAIN_SECONDS = 10
 """For the requests in progress when the server is told to stop."""
 _POLL_SECONDS = 0.25
+_SIZE_FLAG = "--http-max-input-size"
+_JSON_BYTES = 24
+"""The most that one float32 takes in a request that is sent as JSON, such as `-1.1920928955078125e-07,`."""
+_SPARE_BYTES = 1 << 20
+"""For a request's options, and for the vectors of each of its rows."""
 
 
 class Server:
@@ -65,10 +73,11 @@ def running(
         stack.callback(_remove_shared_memory, scratch.name)
         shelf, entries = Shelf(scratch), entries_of(bundles)
         link_repository(entries, shelf.link_of, scratch / "models")
-        engines = _stock(shelf, bundles, watch)
+        engines = _stock(shelf, bundles)
         command, variables = _launcher([engine for gpu, engine in engines if gpu], scratch, progress)
         command += [
             f"--model-repository={scratch / 'models'}",
+            *_size_limit(command, bundles.values()),
             *address.flags(),
             "--disable-auto-complete-config",
             *_closed_apis(),
@@ -87,17 +96,13 @@ def running(
         yield server
 
 
-def _stock(shelf: Shelf, bundles: Mapping[str, Bundle], watch: bool) -> list[tuple[Gpu | None, Engine]]:
+def _stock(shelf: Shelf, bundles: Mapping[str, Bundle]) -> list[tuple[Gpu | None, Engine]]:
     """Puts the voices on the shelf, and returns the engines that will run. One that cannot run stops no other."""
     engines: list[tuple[Gpu | None, Engine]] = []
     refused = {}
     for voice, bundle in bundles.items():
         try:
-            if len(bundles) == 1 and not watch:  # Each model opens it at once, and never again.
-                shelf.point(voice, bundle.root.resolve())
-                engines += engines_for(bundle).items()
-            else:
-                engines += shelf.put(voice, bundle).items()
+            engines += shelf.put(voice, bundle).items()
         except TrtwaveError as error:
             refused[voice] = error
     if not engines:
@@ -123,6 +128,17 @@ def _launcher(gpu_engines: list[Engine], scratch: Path, progress: Progress) -> t
         programs = own.root / "bin"
     path = os.pathsep.join([str(programs), *os.get_exec_path()])
     return command, {**os.environ, "PATH": path, "TRTWAVE_CACHE": str(cache_folder())}
+
+
+def _size_limit(command: list[str], bundles: Iterable[Bundle]) -> list[str]:
+    """The flag that bounds an HTTP request, if this Triton has it, as those from release 25.06 on do.
+
+    No release has such a flag for gRPC.
+    """
+    if _SIZE_FLAG not in subprocess.run([*command, "--help"], capture_output=True, text=True, errors="replace").stderr:
+        return []
+    values = max(sum(prod(each.shape(limits.SERVED_FRAMES)) for each in spec_of(bundle).given) for bundle in bundles)
+    return [f"{_SIZE_FLAG}={_JSON_BYTES * values + _SPARE_BYTES}"]
 
 
 def _closed_apis() -> list[str]:

@@ -17,6 +17,7 @@ from trtwave.errors import EngineError
 from trtwave.runtime import selection
 
 Engines = Mapping[Gpu | None, Engine]
+"""The engine for each GPU, or for the CPU if there is none."""
 Trial = Callable[[Path, Engines], None]
 """Raises unless a bundle gives the right audio with these engines."""
 
@@ -32,8 +33,9 @@ class Shelf:
         return self._links / voice
 
     def put(self, voice: str, bundle: Bundle, trial: Trial | None = None) -> Engines:
-        """Copies what this machine needs of a bundle, and makes that the voice. Returns `engines_for` it."""
-        engines, copy = engines_for(bundle), Path(tempfile.mkdtemp(dir=self._copies))
+        """Copies what this machine needs of a bundle, and makes that the voice. Returns the engines to run."""
+        engines = {gpu: _engine_for(bundle, gpu) for gpu in gpus() or [None]}
+        copy = Path(tempfile.mkdtemp(dir=self._copies))
         usable = [each for each in bundle.manifest.engines if any(_can_run(bundle, each, gpu) for gpu in engines)]
         try:
             pack(bundle, copy, {each.arch for each in usable}, {each.backend for each in usable})
@@ -42,25 +44,17 @@ class Shelf:
         except BaseException:
             remove(copy)
             raise
-        self.point(voice, copy)
+        (self._copies / "link").symlink_to(copy)
+        (self._copies / "link").replace(self.link_of(voice))
         held = self._held.setdefault(voice, [])
         held.append(copy)
         if len(held) > 2:  # A model goes on with the previous copy until it has opened this one.
             remove(held.pop(0))
         return engines
 
-    def point(self, voice: str, folder: Path) -> None:
-        (self._copies / "link").symlink_to(folder)
-        (self._copies / "link").replace(self.link_of(voice))
-
-
-def engines_for(bundle: Bundle) -> Engines:
-    """The engine that `load` will try first on each GPU, or on the CPU if there is none."""
-    return {gpu: _engine_for(bundle, gpu) for gpu in gpus() or [None]}
-
 
 def _engine_for(bundle: Bundle, gpu: Gpu | None) -> Engine:
-    """Saying here that there is none spares the user Triton's tracebacks."""
+    """The engine that `load` will try first. If there is none, an error here spares the user Triton's tracebacks."""
     reasons = []
     for engine, place in selection.placements(bundle, gpu):
         if place == gpu:  # A server does not fall back to the CPU.

@@ -29,6 +29,8 @@ _RETRY_SECONDS = 10
 """A bundle that could not be opened is not tried again for this long."""
 _IDLE_SECONDS = 10
 """When memory is short, a voice that has had no caller for this long is closed, to make room for other processes."""
+_UNASKED_SECONDS = 60
+"""A voice that was opened ahead of its callers is closed if none has come for this long."""
 _RESERVE = 0.05
 """The share of the device's memory that is kept free, beside room for the largest voice."""
 
@@ -86,6 +88,17 @@ class _Voice:
         self.failure: _Failure | None = None
         self.waiting = 0
         """The callers who wait for it to open."""
+        self.asked = False
+        """Whether it has ever had a caller."""
+        self._source, self._status = path, (0, 0)
+
+    def source(self) -> Path:
+        """The folder to which its path leads. It is polled, so one `stat` spares the dozen that resolving takes."""
+        with suppress(OSError):
+            status = self.path.stat()
+            if self._status != (changed := (status.st_ino, status.st_ctime_ns)):
+                self._source, self._status = self.path.resolve(), changed
+        return self._source
 
     def failed(self, source: Path) -> str | None:
         """Why this bundle could not be opened a moment ago."""
@@ -111,10 +124,15 @@ class Voices:
             raise InputError(f"{found}. Name one of: {', '.join(self._voices)}.")
         return asked
 
+    async def open_ahead(self, name: str) -> None:
+        """Opens a voice before its first caller comes, or raises the reason that it cannot be opened."""
+        await self._wait_for(self._voices[name])
+
     @asynccontextmanager
     async def use(self, name: str) -> AsyncIterator[Vocoder]:
         """The voice's vocoder, which stays open during the block, even if the voice is replaced."""
         voice = self._voices[name]
+        voice.asked = True
         engine = voice.current or await self._wait_for(voice)
         engine.callers += 1
         try:
@@ -134,8 +152,11 @@ class Voices:
     async def tend(self) -> None:
         """Starts to open the bundles that have been replaced, and closes what is no longer needed."""
         for voice in self._voices.values():
-            if voice.current and (source := voice.path.resolve()) != voice.current.source and not voice.failed(source):
-                self._start_opening(voice)
+            if engine := voice.current:
+                if not voice.asked and time.monotonic() - engine.last_used > _UNASKED_SECONDS:
+                    voice.current = None
+                elif (source := voice.source()) != engine.source and not voice.failed(source):
+                    self._start_opening(voice)
             for engine in [each for each in voice.engines if each is not voice.current and not each.callers]:
                 self._close(voice, engine)
         if len(self._voices) > 1 and not self._turn.locked():
@@ -153,7 +174,7 @@ class Voices:
         voice.waiting += 1
         try:
             while not voice.current:
-                if message := voice.failed(voice.path.resolve()):
+                if message := voice.failed(voice.source()):
                     raise EngineError(message)
                 await asyncio.shield(self._start_opening(voice))
             return voice.current
@@ -166,7 +187,7 @@ class Voices:
 
     async def _open(self, voice: _Voice) -> None:
         async with self._turn:
-            source = voice.path.resolve()
+            source = voice.source()
             try:
                 voice.current = _Engine(source, await self._open_in_thread(voice.path))
                 voice.engines.append(voice.current)
