@@ -50,9 +50,9 @@ def voice_of(manifest):
     return manifest.weight_hash, manifest.spec, manifest.mel
 
 
-def as_release_0_1_wrote_it(root):
+def as_release_0_1_wrote_it(root, *without):
     manifest = json.loads((root / "manifest.json").read_text())
-    for name in ("checksums", "sample_rate", "build_key", "source_key"):
+    for name in ("checksums", "sample_rate", "build_key", "source_key", *without):
         del manifest[name]
     manifest["files"] = {name: file for name, file in manifest["files"].items() if not name.startswith("given-")}
     (root / "manifest.json").write_text(json.dumps(manifest))
@@ -78,6 +78,14 @@ def test_a_config_that_was_named_outranks_the_one_beside_the_checkpoint(old):
     if old:
         as_release_0_1_wrote_it(Path("engines/voice"))
     assert voice_of(built("voice.npz")) == voice_of(first)
+
+
+def test_a_bundle_of_the_first_release_keeps_its_settings_though_it_records_no_facts():
+    first = built("voice.npz --glow-old --hop 128 --sampling-rate 16000 --mel-fmax 7600")
+    as_release_0_1_wrote_it(Path("engines/voice"), "facts")
+    second = built("voice.npz -o engines/voice")
+    assert voice_of(second) == voice_of(first)
+    assert [fact.source for fact in second.facts] == [fact.source for fact in first.facts]
 
 
 def test_a_corrected_config_is_read_again():

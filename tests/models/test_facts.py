@@ -1,7 +1,6 @@
 """Which of a flag, an earlier build, a config and the stock value decides a setting, and what is said of it."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -46,12 +45,6 @@ def test_a_later_build_keeps_what_was_given_or_read_and_replaces_what_was_assume
     assert rate(settled(CONFIGURED, {"sample_rate": 32000}, given)) == (32000, "given")
     with pytest.warns(TrtwaveWarning, match="keeps its --sampling-rate 16000, though .* gives 24000"):
         assert rate(settled(CONFIGURED, {}, given)) == (16000, "given")
-
-
-def test_a_bundle_without_facts_keeps_its_settings():
-    released = SimpleNamespace(mel=MelSettings(16000, bands=5, fmax=7600), facts=())
-    model = settled(BARE, {}, released)
-    assert (model.mel, rate(model)) == (released.mel, (16000, "given"))
 
 
 def test_assumed_settings_make_way_for_given_ones():

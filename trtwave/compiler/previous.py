@@ -1,8 +1,8 @@
 """What a build takes over from the bundle that it writes into.
 
-A fact that the user gave stays with the same tensors until another is given. Mel settings are kept by `settled`. The
-hints, which change how a checkpoint is read, are kept here: the manifest's facts record their values, and the bundle
-holds a copy of a file that was given.
+What the user has said about some tensors stays with them until the user says otherwise. `settings.settled` does that
+for the mel settings. This module does it for the hints, which change how a checkpoint is read: their values are in the
+manifest's facts, and the bundle holds a copy of each file that was given.
 """
 
 import io
@@ -17,24 +17,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from trtwave.audio.settings import MelSettings
 from trtwave.bundle.bundle import Bundle, weights_of
-from trtwave.bundle.manifest import GIVEN, Fact, Manifest
+from trtwave.bundle.manifest import GIVEN, Fact
 from trtwave.bundle.store import MANIFEST
 from trtwave.checkpoints.facts import FLAGS
-from trtwave.checkpoints.weights import digest
 from trtwave.compiler.request import Request
 from trtwave.core.hashes import fingerprint
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
-from trtwave.models.hifigan.spec import HifiGanSpec
 from trtwave.models.interface import Model, Spec
-from trtwave.models.registry import load_checkpoint, spec_of
+from trtwave.models.registry import FORMATS, load_checkpoint, spec_of
 
 Hints = Mapping[str, Any]
 """Fields of `interface.Hints`, without those that were left out."""
+Read = Callable[[Hints], Model[Spec]]
+"""Reads the source of a build with some hints."""
 
 _HINT_OF_FLAG: dict[str, tuple[str, Callable[[str], object]]] = {
     "--glow-old": ("glow_old", lambda value: value == "glow_old"),
@@ -45,23 +45,25 @@ _HINT_OF_FLAG: dict[str, tuple[str, Callable[[str], object]]] = {
 
 
 def read_source(source: Path, out: Path | None, hints: Hints) -> Model[Spec]:
-    """A checkpoint, or a bundle, whose weights record all the hints that it was built with."""
+    """Reads a checkpoint or a bundle. A bundle's weights record its hints, so they take none from `out`."""
     weights = weights_of(source)
-    model = read_for(out if weights == source else None, lambda hints: load_checkpoint(weights, **hints), hints)
-    took_example = weights == source and any(fact.flag == "--example" for fact in model.facts)
+    is_bundle = weights != source
+    model = read_for(None if is_bundle else out, lambda hints: load_checkpoint(weights, **hints), hints)
+    took_example = not is_bundle and any(fact.flag == "--example" for fact in model.facts)
     if hints.get("example") is not None and not took_example:
         raise InputError(f"An example is for an ONNX file or a module, and {source} is neither. Leave it out.")
     return model
 
 
-def read_for(out: Path | None, read: Callable[[Hints], Model[Spec]], hints: Hints) -> Model[Spec]:
-    """Reads a checkpoint with these hints, and with the earlier ones too if `out` holds the same tensors."""
+def read_for(out: Path | None, read: Read, hints: Hints) -> Model[Spec]:
+    """Reads a source with these hints, and with the earlier ones too if `out` holds the same tensors."""
     given = {name: value for name, value in hints.items() if value is not None}
     if out is None or not (out / MANIFEST).is_file():
         return _with_given_files(read(given), given)
-    bundle = Bundle.open(out)
+    bundle = _open(out)
     earlier, refusal = _hints_of(bundle, ("given",)), None
-    # What was once read from a config stands in for that config, where the bundle's own weights cannot.
+    # Only reading the source shows whether its tensors are the bundle's. If the earlier hints are not enough for that,
+    # the second try adds the values that the earlier build read from a config, which may have gone since.
     for kept in (earlier, _hints_of(bundle, ("given", "read"))):
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
@@ -70,14 +72,14 @@ def read_for(out: Path | None, read: Callable[[Hints], Model[Spec]], hints: Hint
             refusal = refusal or error
             continue
         if _same_tensors(model, bundle):
-            for each in caught:
+            for each in caught:  # They were held back in case this reading was to be thrown away.
                 warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
             if "config" not in kept | given:
-                model = _unless_less_is_known(model, bundle, changed=kept | given != kept)
+                model = _with_lost_config(model, bundle, has_new_hint=kept | given != kept)
             return _with_given_files(model, given)
-        if not bundle.manifest.packed:
+        if not bundle.manifest.packed:  # Its weights were compared, and no hint changes those.
             break
-    if refusal and not given and (own := _stored_hifigan(bundle, read)):
+    if refusal and not given and (own := _read_with_implied_config(bundle, read)):
         return own
     model = read(given)
     if refusal and model.weight_hash != bundle.manifest.weight_hash and _same_tensors(model, bundle):
@@ -87,10 +89,10 @@ def read_for(out: Path | None, read: Callable[[Hints], Model[Spec]], hints: Hint
 
 
 def previous_build(model: Model[Spec], out: Path, request: Request, progress: Progress) -> Bundle | None:
-    """The bundle at `out`, if it holds the same tensors. It refuses to replace a voice that the user may not mean."""
+    """The bundle at `out`, if it holds the same tensors. Another voice is replaced only if the user means it to be."""
     if not (out / MANIFEST).exists():
         return None
-    bundle = Bundle.open(out)
+    bundle = _open(out)
     if _same_tensors(model, bundle):
         return bundle
     if request.demo:
@@ -106,7 +108,8 @@ def previous_build(model: Model[Spec], out: Path, request: Request, progress: Pr
     progress.note(f"{out} holds other weights, so all of its engines will be replaced.")
     known = {fact.name for fact in model.facts if fact.source != "assumed"} | request.mel.keys()
     lost = [fact.flag for fact in bundle.manifest.facts if fact.source == "given" and fact.name not in known]
-    if lost := lost + [f"--{name}" for name in _given(bundle.manifest.files) if name not in _given(model.files)]:
+    lost += [f"--{name}" for name in _given_files(bundle.manifest.files) if name not in _given_files(model.files)]
+    if lost:
         message = f"{out} was built with {' and '.join(lost)}. The new weights go without, unless you give it again."
         warnings.warn(message, TrtwaveWarning, stacklevel=1)
     return None
@@ -119,50 +122,48 @@ def source_key(source: Path | None, out: Path, previous: Bundle | None) -> str |
     return fingerprint(os.fsencode(os.path.relpath(source.resolve(), out.resolve())))
 
 
+def _open(out: Path) -> Bundle:
+    """The bundle, with the facts that its format implies if its manifest records none."""
+    bundle = Bundle.open(out)
+    if bundle.manifest.facts or (kind := FORMATS.get(bundle.manifest.format)) is None:
+        return bundle
+    facts = tuple(kind.implied_facts(bundle.manifest))
+    return replace(bundle, manifest=msgspec.structs.replace(bundle.manifest, facts=facts))
+
+
 def _hints_of(bundle: Bundle, sources: tuple[str, ...]) -> dict[str, Any]:
+    """The hints that repeat the bundle's facts of these sources, and the files that it was given."""
     manifest, hints = bundle.manifest, {}
-    for fact in manifest.facts or _facts_in_the_spec(manifest):
+    for fact in manifest.facts:
         if fact.source in sources and fact.flag in _HINT_OF_FLAG:
             name, parse = _HINT_OF_FLAG[fact.flag]
             hints[name] = parse(fact.value)
-    for hint, name in _given(manifest.files).items():
+    for hint, name in _given_files(manifest.files).items():
         if not bundle.store.damage({name: manifest.files[name]}):
             hints[hint] = bundle.store.path(name)
     return hints
 
 
-def _stored_hifigan(bundle: Bundle, read: Callable[[Hints], Model[Spec]]) -> Model[Spec] | None:
-    """The model of a HiFi-GAN bundle of release 0.1, if the checkpoint is the same one without its config."""
-    if not isinstance(spec := spec_of(bundle), HifiGanSpec):
+def _read_with_implied_config(bundle: Bundle, read: Read) -> Model[Spec] | None:
+    """The bundle's own model, if the source has the same tensors, and lacks only a config that the bundle implies."""
+    spec = spec_of(bundle)
+    if (implied_config := FORMATS[spec.FORMAT].implied_config) is None:
         return None
-    sizes = {
-        "upsample_rates": [stage.stride for stage in spec.stages],
-        "resblock_dilation_sizes": [block.dilations for block in spec.blocks],
-        "normalize_before": any((fact.name, fact.value) == ("normalisation", "on") for fact in bundle.manifest.facts),
-    }
     with tempfile.TemporaryDirectory() as folder, suppress(InputError), warnings.catch_warnings(action="ignore"):
-        (config := Path(folder, "config.json")).write_text(json.dumps(sizes))
+        (config := Path(folder, "config.json")).write_text(json.dumps(implied_config(spec, bundle.manifest.facts)))
         hints = _hints_of(bundle, ("given",)) | {"config": config}
         if _same_tensors(read(hints), bundle) and (own := _own_model(bundle)):
             return _with_given_files(own, hints)
     return None
 
 
-def _given(names: Iterable[str]) -> dict[str, str]:
-    """Those of the files that were given to a build, by the hint that gave each."""
+def _given_files(names: Iterable[str]) -> dict[str, str]:
+    """Those of these files that are copies of what the user gave, by the hint that gave each."""
     return {Path(name).stem.removeprefix(GIVEN): name for name in names if name.startswith(GIVEN)}
 
 
-def _facts_in_the_spec(manifest: Manifest) -> list[Fact]:
-    """The first release recorded no facts. A WaveGlow's sizes that are not the stock ones were meant."""
-    swapped, hop = any(flow["swapped"] for flow in manifest.spec.get("flows", ())), manifest.spec.get("hop")
-    facts = [Fact("coupling", "glow_old", "given", flag="--glow-old")] if swapped else []
-    if "flows" in manifest.spec and hop != MelSettings.hop:
-        facts.append(Fact("hop", str(hop), "given", flag="--hop"))
-    return facts
-
-
 def _with_given_files(model: Model[Spec], given: Hints) -> Model[Spec]:
+    """The model with copies of the config and the example, for its bundle to keep."""
     files = dict(model.files)
     if config := given.get("config"):
         files = {name: content for name, content in files.items() if not name.startswith(f"{GIVEN}config")}
@@ -181,23 +182,28 @@ def _detached(array: Any) -> Any:
     return array.detach().cpu() if hasattr(array, "detach") else array
 
 
-def _unless_less_is_known(model: Model[Spec], bundle: Bundle, changed: bool) -> Model[Spec]:
-    """The bundle's own model, if its build read something that this one cannot, such as a config that has gone.
+def _with_lost_config(model: Model[Spec], bundle: Bundle, has_new_hint: bool) -> Model[Spec]:
+    """The model to build, given that the earlier build may have read a config which is no longer beside the source.
 
-    `changed` says that the user gave a new hint, which explains another `weight_hash`.
+    If the model differs for want of that config, the bundle's own takes its place. That cannot be done for a packed
+    bundle, or together with a new hint, so those are errors.
     """
     now = {fact.name: fact for fact in model.facts}
     files_read = {_file_of(fact) for fact in model.facts if fact.source == "read"}
-    unread = [fact for fact in bundle.manifest.facts if fact.source == "read" and _file_of(fact) not in files_read]
-    unread = [fact for fact in unread if fact.name in now]
-    if not unread:
+    lost = [
+        fact
+        for fact in bundle.manifest.facts
+        if fact.source == "read" and fact.name in now and _file_of(fact) not in files_read
+    ]
+    if not lost:
         return model
-    own = _own_model(bundle) if model.weight_hash != bundle.manifest.weight_hash else model
-    contradicted = any(_contradicts(now[fact.name], fact) for fact in unread)
-    if not contradicted and (changed or model.weight_hash == (own or bundle.manifest).weight_hash):
+    # The manifest's hash may be of an earlier format, so the bundle's weights are also hashed as they are read today.
+    own = model if model.weight_hash == bundle.manifest.weight_hash else _own_model(bundle)
+    hash_is_explained = has_new_hint or (own is not None and own.weight_hash == model.weight_hash)
+    if hash_is_explained and not any(_contradicts(now[fact.name], fact) for fact in lost):
         return model
-    found = f"{bundle.root} was built with settings from {_file_of(unread[0])}, which this build does not read."
-    if changed or (own := _own_model(bundle)) is None:
+    found = f"{bundle.root} was built with settings from {_file_of(lost[0])}, which this build does not read."
+    if has_new_hint or (own := _own_model(bundle)) is None:
         raise InputError(f"{found} Give the config with --config, or name a new folder.")
     warnings.warn(f"{found} It keeps them. To change them, give --config.", TrtwaveWarning, stacklevel=1)
     return own
@@ -208,7 +214,7 @@ def _file_of(fact: Fact) -> str:
 
 
 def _contradicts(new: Fact, old: Fact) -> bool:
-    """`settled` never lets an assumed mel setting replace one that was read."""
+    """A mel setting that is now assumed contradicts nothing, since `settled` puts the earlier one in its place."""
     return new.value != old.value and (new.source == "read" or (new.source == "assumed" and new.name not in FLAGS))
 
 
@@ -216,17 +222,12 @@ def _same_tensors(model: Model[Spec], bundle: Bundle) -> bool:
     """Hints such as the hop are part of `weight_hash`, so where that differs the tensors themselves are compared."""
     if model.weight_hash == bundle.manifest.weight_hash:
         return True
-    if (own := _own_model(bundle)) is None:
-        return False
-    if bundle.manifest.format == model.spec.FORMAT:
-        return digest("", own.weights) == digest("", model.weights)
-    # Release 0.1 held less of a Piper voice, under other names, and with zeros for a bias that it lacked.
-    earlier, now = ({digest("", {"": w}) for w in each.weights.values() if w.any()} for each in (own, model))
-    return earlier <= now
+    own, kind = _own_model(bundle), FORMATS.get(bundle.manifest.format)
+    return own is not None and kind is not None and kind.holds(own.weights, model.weights)
 
 
 def _own_model(bundle: Bundle) -> Model[Spec] | None:
-    """None if the bundle is packed, or its weights are damaged."""
+    """The model in the bundle's own weights. None if the bundle is packed, or its weights are damaged."""
     try:
         with warnings.catch_warnings(action="ignore", category=TrtwaveWarning):
             return load_checkpoint(bundle.weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from trtwave.audio.settings import MelSettings, check_rate, completed
+from trtwave.audio.settings import check_rate, completed
 from trtwave.bundle.manifest import Fact, Manifest
 from trtwave.checkpoints.facts import FLAGS, RATE, shown, warn
 from trtwave.errors import InputError
@@ -29,6 +29,7 @@ def settled(
     if unused := [FLAGS[name] for name in given if name in FLAGS and name not in names]:
         warn(f"This model takes no mel, so {' and '.join(unused)} will have no effect.")
     values, facts = _of_checkpoint(model), dict(own)
+    # A setting that was given to the earlier build outranks the checkpoint's. One that it read only fills a gap.
     for name, (value, kept) in _of_earlier_build(previous).items():
         read = own[name] if name in own and own[name].source != "assumed" else None
         if kept.source == "given" or read is None:
@@ -65,12 +66,12 @@ def check_hop(model: Model[Spec]) -> None:
 
 
 def _of_checkpoint(model: Model[Spec]) -> dict[str, Any]:
-    """The settings that the loader stands by. The sizes that it merely completed make way for those that are given."""
+    """The settings that the loader found. Those that it only filled in are left out, to follow from the final ones."""
     values: dict[str, Any] = {RATE: model.sample_rate} if model.sample_rate else {}
     if model.mel:
         read = {fact.name for fact in model.facts if fact.source != "assumed"} if model.facts else FLAGS
         values |= {name: getattr(model.mel, name) for name in FLAGS if name in read or name in (RATE, "style")}
-    if RATE in model.doubts:
+    if RATE in model.doubts:  # The loader's rate is then a placeholder, and so is an fmax of half that rate.
         placeholder = values.pop(RATE, 0)
         if values.get("fmax") == placeholder / 2:
             values["fmax"] = None
@@ -78,16 +79,12 @@ def _of_checkpoint(model: Model[Spec]) -> dict[str, Any]:
 
 
 def _of_earlier_build(previous: Manifest | None) -> dict[str, tuple[Any, Fact]]:
-    """What was read or given. The first release kept no facts, but a setting that is not the stock one was meant."""
+    """The settings that it read or was given, each with its fact."""
     if previous is None:
         return {}
     values = {name: getattr(previous.mel, name) for name in FLAGS} if previous.mel else {RATE: previous.sample_rate}
-    facts = previous.facts or [
-        Fact(name, shown(value), "given", "to an earlier build", FLAGS[name])
-        for name, value in values.items()
-        if value not in (None, getattr(MelSettings, name))
-    ]
-    return {fact.name: (values[fact.name], fact) for fact in facts if fact.name in values and fact.source != "assumed"}
+    known = [fact for fact in previous.facts if fact.name in values and fact.source != "assumed"]
+    return {fact.name: (values[fact.name], fact) for fact in known}
 
 
 def _unknown_rate(model: Model[Spec]) -> InputError:

@@ -1,5 +1,6 @@
 """The loaders, which read checkpoints, and the formats, which say what a bundle holds."""
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -10,12 +11,13 @@ import msgspec
 
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import Case
-from trtwave.bundle.manifest import GOLDEN, WEIGHTS
+from trtwave.bundle.manifest import GOLDEN, WEIGHTS, Fact, Manifest
 from trtwave.bundle.store import damaged_manifest, format_of
 from trtwave.checkpoints import foreign
 from trtwave.checkpoints.config_files import configs_beside, named_config
 from trtwave.checkpoints.containers import Contents, read_contents
 from trtwave.checkpoints.in_memory import contents_of
+from trtwave.checkpoints.weights import Weights, digest
 from trtwave.errors import InputError
 from trtwave.models.bigvgan.loader import BIGVGAN
 from trtwave.models.dac.loader import DAC
@@ -24,13 +26,14 @@ from trtwave.models.decoder.loader import DECODER
 from trtwave.models.decoder.spec import DecoderSpec
 from trtwave.models.hifigan.cuda.library import HifiGanLibrary
 from trtwave.models.hifigan.loader import HIFIGAN
-from trtwave.models.hifigan.spec import HifiGanSpec
+from trtwave.models.hifigan.spec import HifiGanSpec, holds, implied_config
 from trtwave.models.interface import Hints, Loader, Model, Spec
 from trtwave.models.native.kernels import Library
 from trtwave.models.snac.loader import SNAC
 from trtwave.models.waveglow.cuda.library import WaveGlowLibrary
 from trtwave.models.waveglow.loader import WAVEGLOW
 from trtwave.models.waveglow.spec import WaveGlowSpec
+from trtwave.models.waveglow.stored import implied_facts
 from trtwave.torchfile.source import about
 
 
@@ -41,6 +44,12 @@ class Format(NamedTuple):
     spec: type[Spec]
     library: type[Library[Any]]
     """The CUDA kernels of its `cuda` engines."""
+    implied_facts: Callable[[Manifest], Sequence[Fact]] = lambda manifest: ()
+    """For a rebuild, the facts of a manifest that records none."""
+    implied_config: Callable[[Any, Sequence[Fact]], Mapping[str, Any]] | None = None
+    """For a rebuild, the training config that a spec and its facts imply, if such a bundle kept no copy of it."""
+    holds: Callable[[Weights, Weights], bool] = lambda stored, read: digest("", stored) == digest("", read)
+    """Whether the weights of such a bundle are those that a loader now reads from a checkpoint."""
 
 
 LOADERS = (DECODER, WAVEGLOW, BIGVGAN, HIFIGAN, SNAC, DAC)
@@ -49,9 +58,10 @@ LOADERS = (DECODER, WAVEGLOW, BIGVGAN, HIFIGAN, SNAC, DAC)
 FORMATS = {
     each.spec.FORMAT: each
     for each in (
-        Format("WaveGlow", WaveGlowSpec, WaveGlowLibrary),
+        Format("WaveGlow", WaveGlowSpec, WaveGlowLibrary, implied_facts),
         Format("decoder", DecoderSpec, DecoderLibrary),
-        Format("HiFi-GAN", HifiGanSpec, HifiGanLibrary),  # Release 0.1 wrote it. A HiFi-GAN is now built as a decoder.
+        # Release 0.1 wrote this one. A HiFi-GAN is now built as a decoder.
+        Format("HiFi-GAN", HifiGanSpec, HifiGanLibrary, implied_config=implied_config, holds=holds),
     )
 }
 

@@ -1,10 +1,13 @@
-"""The sizes that the manifest of a `trtwave-hifigan` bundle stores. Release 0.1 wrote those, and they still run."""
+"""The format `trtwave-hifigan`, which release 0.1 wrote: the sizes in its manifest, and what a rebuild must know."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from trtwave.bundle.manifest import Fact
 from trtwave.bundle.shapes import Context
+from trtwave.checkpoints.weights import Weights, digest
 from trtwave.models.interface import Arithmetic, Spec
 
 
@@ -93,3 +96,21 @@ class HifiGanSpec(Spec):
         blocks = f"{len(self.blocks)} blocks of type {1 if self.paired else 2}"
         bands = f"{self.bands} bands" if self.takes_log_mel else f"{self.bands} channels of {self.features}"
         return f"HiFi-GAN, {self.channels} channels, {blocks}, {bands}, hop {self.hop} ({strides})"
+
+
+def implied_config(spec: HifiGanSpec, facts: Sequence[Fact]) -> dict[str, Any]:
+    """The entries of the training config without which the checkpoint cannot be read again."""
+    return {
+        "upsample_rates": [stage.stride for stage in spec.stages],
+        "resblock_dilation_sizes": [block.dilations for block in spec.blocks],
+        "normalize_before": any((fact.name, fact.value) == ("normalisation", "on") for fact in facts),
+    }
+
+
+def holds(stored: Weights, read: Weights) -> bool:
+    """The format kept a Piper voice without its flow, named the tensors otherwise, and stored zeros for a missing bias.
+
+    So it is enough that each stored tensor which is not all zeros is among those that were read.
+    """
+    ours, theirs = ({digest("", {"": each}) for each in weights.values() if each.any()} for weights in (stored, read))
+    return ours <= theirs
