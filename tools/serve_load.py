@@ -6,6 +6,8 @@ python -m tools.serve_load voices/* --models vocoder --frames 862
 It starts its own server on loopback, sends a fixed number of requests, and stops it. Each caller has a connection of
 its own, and the audio of each one's first utterance is compared with that of a direct call. With several bundles, the
 callers first share one voice, and are then spread over all. The cores that each process used show which is the limit.
+The mean wait is split into the callers' own delay in sending, Triton's queue, the models' histogram, and the rest,
+which is the time in transit.
 """
 
 import argparse
@@ -66,6 +68,8 @@ class Heard(NamedTuple):
     """Of the caller's first utterance."""
     waits: list[float]
     """For each request, from when it was due until its first audio."""
+    delays: list[float]
+    """The part of each wait that passed before the request was sent."""
     ended: float
 
 
@@ -94,18 +98,19 @@ async def responses(client: Any, caller: Caller, index: int) -> AsyncIterator[An
 
 async def converse(client: Any, caller: Caller, due: float) -> Heard:
     """A live caller sends a chunk as often as one is heard, from a random start."""
-    paced, pieces = caller.model == LIVE, []
+    paced, pieces, delays = caller.model == LIVE, [], []
     waits: list[float] = []
     due += np.random.default_rng(caller.seed).uniform(0, caller.period) if paced else 0
     for index in range(len(caller.requests)):
         await asyncio.sleep(due - time.monotonic())
+        delays.append(time.monotonic() - due)
         async for answer in responses(client, caller, index):
             if len(waits) == index:
                 waits.append(time.monotonic() - due)
             if paced or index == 0:
                 pieces.append(answer.as_numpy("audio")[0])
         due = due + caller.period if paced else time.monotonic()
-    return Heard(np.concatenate(pieces), waits, time.monotonic())
+    return Heard(np.concatenate(pieces), waits, delays, time.monotonic())
 
 
 def client_process(url: str, callers: Sequence[Caller], start: float) -> tuple[list[Heard], float]:
@@ -155,26 +160,30 @@ class Load:
         shares, client_seconds = zip(*(job.result() for job in jobs), strict=True)
         heard = [shares[index % count][index // count] for index in range(len(callers))]
         time.sleep(0.2)  # The metrics lag.
-        total, requests, in_triton, in_model = self.readings(model, histogram) - before
+        total, queued, requests, in_triton, in_model = self.readings(model, histogram) - before
         seconds, waits = max(each.ended for each in heard) - start, 1000 * np.hstack([each.waits for each in heard])
         said = sum(each.period * len(each.requests) for each in callers)
+        parts = {
+            "before sending": 1000 * np.mean([each.delays for each in heard]),
+            "in Triton's queue": queued / 1000 / requests,
+            f"in {histogram}": 1000 * total / requests,
+        }
+        parts["in transit"] = waits.mean() - sum(parts.values())
         return heard, (
             f"{said / seconds:,.0f} x real time; audio in {np.median(waits):.1f} ms at the median, "
             f"{np.percentile(waits, 99):.1f} at p99, and {waits.mean():.1f} on average "
-            f"({histogram}: {1000 * total / requests:.1f}); cores: "
+            f"({', '.join(f'{each:.1f} {place}' for place, each in parts.items())}); cores: "
             f"the busiest client {max(client_seconds) / seconds:.2f}, Triton {in_triton / seconds:.2f}, "
             f"the model {in_model / seconds:.2f}"
         )
 
     def readings(self, model: str, histogram: str) -> NDArray[np.float64]:
-        """The histogram's sum and count, and the CPU seconds of Triton and of the model's processes."""
+        """The histogram's seconds, the queue's microseconds, the requests, and Triton's and the model's CPU seconds."""
         with closing(http.client.HTTPConnection(self.address.host, self.address.metrics)) as connection:
             connection.request("GET", "/metrics")
             lines = [line for line in connection.getresponse().read().decode().splitlines() if f'"{model}"' in line]
-        totals = [
-            sum(float(line.split()[-1]) for line in lines if line.startswith(f"{histogram}_{part}"))
-            for part in ("sum", "count")
-        ]
+        names = f"{histogram}_sum", "nv_inference_queue_duration_us", f"{histogram}_count"
+        totals = [sum(float(line.split()[-1]) for line in lines if line.startswith(name)) for name in names]
         models = [_status(pid) for pid in set(re.findall(r'process="(\d+)"', "".join(lines)))]
         return np.array([*totals, _status(models[0][0])[1], sum(seconds for _, seconds in models)])
 
