@@ -75,6 +75,7 @@ class Call:
                 code = next(code for kind, code in _CODE_OF.items() if isinstance(result, kind))
                 self._metrics.count_error(self.voice, code)
                 message = (str(result) or repr(result)).encode(errors="replace").decode()
+                message = message.replace("`vocoder.inputs`", "the model's parameter `voices`")
                 error = triton.TritonError(message, getattr(triton.TritonError, code))
                 self._sender.send(triton.InferenceResponse(error=error), final)
             else:

@@ -18,7 +18,8 @@ Tensors = Mapping[str, NDArray[Any]]
 
 _SHARED_BY_ROWS = ("sample_rate", "encoding", VOICE)
 _MAXIMUM_RATE = 96_000
-"""It bounds the size of a response."""
+_MAXIMUM_SAMPLES = 512 * limits.SERVED_FRAMES
+"""These two bound the size of a response. So a request to a voice with a hop over 512 may have fewer frames."""
 _MAXIMUM_TOKENS = 4096
 """The values in one input of an encoder, whose attention takes memory by their square."""
 
@@ -102,10 +103,11 @@ def check_whole(place: Place) -> None:
 
 def _bounded(vocoder: Vocoder, tensors: Tensors) -> Tensors:
     """Checks the length of the lead input. The vocoder holds the others to it."""
-    lead = vocoder.spec.lead
+    spec = vocoder.spec
+    lead = spec.lead
     if (signal := tensors.get(lead.name)) is not None:
-        frames = signal.size // lead.channels
-        limits.check("The request", frames, limits.SERVED_FRAMES, "frames", "Send a sentence at a time.")
+        frames, most = signal.size // lead.channels, min(limits.SERVED_FRAMES, _MAXIMUM_SAMPLES // spec.hop)
+        limits.check("The request", frames, most, "frames", "Send a sentence at a time.")
     return tensors
 
 
