@@ -116,13 +116,18 @@ def range_doubt(low: float, high: float, subject: str, settings: MelSettings | N
     return f"{subject} runs from {low:.3g} to {high:.3g}, {_EXPECTED} It looks like {likely}."
 
 
+def is_ordinary(low: float, high: float, settings: MelSettings | None = None) -> bool:
+    """Whether its range alone shows a mel to be speech in the voice's convention."""
+    if own := _own(settings):
+        return _levels(own).faint < low < _levels(own).quiet and not range_doubt(low, high, "", own)
+    return low < _QUIET and abs(low - _LOG10_FLOOR) > 1e-5 and not range_doubt(low, high, "")
+
+
 def mel_doubt(mel: Array, low: float, high: float, subject: str, settings: MelSettings | None = None) -> str | None:
     """Judges a mel [bands, frames] whose range is known. The values of ordinary speech are not read."""
-    if own := _own(settings):
-        ordinary = _levels(own).faint < low < _levels(own).quiet
-    else:
-        ordinary = low < _QUIET and abs(low - _LOG10_FLOOR) > 1e-5
-    return range_doubt(low, high, subject, own) or (None if ordinary else _statistics_doubt(mel, subject, own))
+    if is_ordinary(low, high, settings):
+        return None
+    return range_doubt(low, high, subject, settings) or _statistics_doubt(mel, subject, _own(settings))
 
 
 def whole_doubt(mel: NDArray[Any], subject: str, settings: MelSettings | None = None) -> str | None:

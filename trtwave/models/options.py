@@ -11,7 +11,7 @@ from trtwave.errors import InputError
 Floats = float | Sequence[float]
 Seeds = int | Sequence[int | None] | None
 
-FLOAT32_MAX = 3.4e38
+_FLOAT32_MAX = 3.4e38
 
 _FRESH = random.Random()
 """The source of seeds that the caller leaves open. Asking the operating system would cost each call a system call."""
@@ -28,13 +28,22 @@ class Options(NamedTuple):
 
 def read_options(count: int, sigma: Floats, seed: Seeds, denoise: Floats) -> list[Options]:
     """One `Options` for each of `count` utterances. An utterance with no seed gets a fresh one."""
-    if type(sigma) is type(denoise) is float and (seed is None or type(seed) is int):  # This is the common case.
-        sigma, denoise = read_amount("sigma", sigma), read_amount("denoise", denoise)
-        return [Options(sigma, _seed(seed), denoise) for _ in range(count)]
+    if are_plain(sigma, seed, denoise):
+        return [Options(sigma, fresh_seed() if seed is None else seed, denoise) for _ in range(count)]  # type: ignore[arg-type]
     sigmas = [read_amount("sigma", value) for value in _each("sigma", sigma, count)]
     seeds = [_seed(value) for value in _each("seed", seed, count)]
     strengths = [read_amount("denoise", value) for value in _each("denoise", denoise, count)]
     return list(map(Options, sigmas, seeds, strengths))
+
+
+def are_plain(sigma: Any, seed: Any, denoise: Any) -> bool:
+    """Whether each is one valid value of Python's own type, as is usual."""
+    return (
+        type(sigma) is type(denoise) is float
+        and 0 <= sigma <= _FLOAT32_MAX
+        and 0 <= denoise <= _FLOAT32_MAX
+        and (seed is None or (type(seed) is int and 0 <= seed < 1 << 64))
+    )
 
 
 def fresh_seed() -> int:
@@ -43,6 +52,8 @@ def fresh_seed() -> int:
 
 def check_options(sigma: Floats, seed: Seeds, denoise: Floats) -> float:
     """Checks the values, before the number of utterances is known. Returns the greatest of `denoise`."""
+    if are_plain(sigma, seed, denoise):
+        return denoise  # type: ignore[return-value]
     for value in _each("seed", seed):
         _seed(value)
     for value in _each("sigma", sigma):
@@ -62,7 +73,7 @@ def _each(name: str, value: Any, count: int | None = None) -> Sequence[object]:
 
 def read_amount(name: str, value: Any) -> float:
     value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, bool) or not isinstance(value, (float, Real)) or value < 0 or not value <= FLOAT32_MAX:
+    if isinstance(value, bool) or not isinstance(value, (float, Real)) or value < 0 or not value <= _FLOAT32_MAX:
         raise InputError(f"{name} is {value!r}, and a finite number of 0 or more is expected.")
     return float(value)
 

@@ -41,11 +41,8 @@ class Work:
         return self.error is not None or len(self.outcomes) == len(self.segments)
 
 
-class Share(NamedTuple):
-    """The part of a batch that belongs to one piece of work."""
-
-    work: Work
-    segments: list[Segment]
+Share = tuple[Work, list[Segment]]
+"""The part of a batch that belongs to one piece of work."""
 
 
 class Capacity(NamedTuple):
@@ -106,20 +103,18 @@ class Backlog:
                 break
             segments, used = self._fit(work, rows, count)
             # Audio that is needed now does not share its batch with a large part of a whole call, which would delay it.
-            delays = batch and not batch[0].work.slack and work.whole and 2 * used > self.capacity.slice_rows
+            delays = batch and not batch[0][0].slack and work.whole and 2 * used > self.capacity.slice_rows
             if batch and (used > rows or delays):
                 break
             heapq.heappop(self._heap)
             self.callers -= work.callers
-            batch.append(Share(work, segments))
+            batch.append((work, segments))
             rows, count = 0 if work.stops else rows - used, count - len(segments)
         return batch
 
-    def batch_of(self, work: Work, sliced: bool) -> list[Share]:
+    def next_of(self, work: Work, sliced: bool) -> list[Segment]:
         """The next batch of a caller who has the engine alone."""
-        if len(work.segments) == 1:
-            return [Share(work, work.segments)]
-        return [Share(work, self._fit(work, self._room(sliced), self.capacity.segments)[0])]
+        return self._fit(work, self._room(sliced), self.capacity.segments)[0]
 
     def _room(self, sliced: bool) -> int:
         return min(self.capacity.rows, self.capacity.slice_rows) if sliced else self.capacity.rows

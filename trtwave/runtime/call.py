@@ -11,11 +11,56 @@ from trtwave.audio.delivery.format import Format
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array
 from trtwave.errors import InputError, TrtwaveWarning
-from trtwave.models.options import Floats, Seeds, read_options
+from trtwave.models.options import Floats, Seeds, are_plain, fresh_seed, read_options
+from trtwave.models.segment import ArrayBuffer, Buffer, Segment
 from trtwave.runtime.checks import saturation_notice
 from trtwave.runtime.inputs import Given
 from trtwave.runtime.planner import Job, Planner
 from trtwave.runtime.threads import in_thread
+
+
+def call_at_once(planner: Planner, value: Any, z: Any, sigma: Any, seed: Any, denoise: Any) -> Array | None:
+    """Runs one utterance that needs no cutting on an idle engine, as one segment, with no plan and no queue.
+
+    Short input takes the GPU a few hundred microseconds, beside which those would show. It returns None if the call
+    needs a `Call`, and also if the audio cannot be right, since a `Call` then finds the cause.
+    """
+    if isinstance(value, (list, tuple)) or not are_plain(sigma, seed, denoise):
+        return None
+    began, reader = time.monotonic(), planner.reader
+    given = reader.read(value, reader.only, z)
+    arrays, frames = given.owner, given.frames
+    if not (
+        (arrays is HOST or (arrays.computes and planner.scheduler.executor.device == arrays.gpu is not None))
+        and given.batch in (None, 1)
+        and planner.shortest <= frames <= planner.uncut_frames
+        and planner.overhang >= 0
+        and not (given.square or given.transposed or given.mixed or (denoise and planner.denoiser_reach is None))
+    ):
+        return None
+    inputs: dict[str, Buffer] = {}
+    samples = frames * planner.spec.hop + planner.overhang
+    with arrays.on(None) as stream:
+        for name, array in given.inputs.items():
+            array, size = arrays.readable(array), given.shapes[name]
+            if arrays is HOST:
+                inputs[name] = array if array.shape == size else array.reshape(size)
+            else:
+                inputs[name] = ArrayBuffer(
+                    arrays.pointer(array), size, size[1], arrays.integers.get(array.dtype, 0), array
+                )
+        audio = arrays.empty(1, samples) if given.batch else arrays.empty(samples)
+        out = audio.ravel() if arrays is HOST else ArrayBuffer(arrays.pointer(audio), (samples,), samples, 0, audio)
+        segment = Segment(inputs, out, frames, 0, fresh_seed() if seed is None else seed, sigma, 0, denoise)
+        outcome = planner.scheduler.run_if_idle(segment, stream)
+    if outcome is None or not planner.is_sound(outcome):
+        return None
+    low, high, _ = outcome
+    if reader.takes_log_mel and not conventions.is_ordinary(low, high, planner.settings):
+        mel = arrays.reshaped(given.inputs[reader.lead.name], given.shapes[reader.lead.name])
+        conventions.warn(conventions.mel_doubt(mel, low, high, reader.only, planner.settings))
+    planner.recorder.add_call(time.monotonic() - began, frames)
+    return audio
 
 
 class Call:
@@ -36,13 +81,15 @@ class Call:
     ) -> None:
         planner.scheduler.admit()
         spec, reader, self._planner = planner.spec, planner.reader, planner
-        self._listed, self._converter = isinstance(value, list | tuple), Converter(wanted)
-        subjects = list(map(reader.subject, range(len(value)))) if self._listed else [reader.subject()]
+        self._listed = isinstance(value, (list, tuple))
+        self._converter = None if wanted.is_native else Converter(wanted)
+        subjects = list(map(reader.subject, range(len(value)))) if self._listed else [reader.only]
         givens = self._read_list(value, z, subjects) if self._listed else [reader.read(value, subjects[0], z)]
-        for given, subject in zip(givens, subjects, strict=True):
-            reader.check_whole(given, subject)
+        padded: list[int] = []
+        for index, given in enumerate(givens):
+            reader.check_whole(given, subjects[index])
+            padded += [given.frames] * (given.batch or 1)
         self._owner = owner = givens[0].owner if givens else HOST
-        padded = [given.frames for given in givens for _ in range(given.batch or 1)]
         self._count, chosen = len(padded), read_options(len(padded), *options)
         frames = padded if lengths is None else _read_lengths(lengths, padded)
         for index, length in enumerate(frames):
@@ -50,19 +97,18 @@ class Call:
                 planner.check_length(length, self._subject(index))
         self._frames, self._arrays = sum(frames), planner.workplace(owner)
         self._may_be_padded = len(padded) > len(givens) and lengths is None and spec.takes_log_mel
-        self._is_direct = self._arrays is owner and wanted.is_native
+        self._is_direct = self._arrays is owner and not self._converter
         """Whether the engine writes the audio as the caller wants it. If not, it writes to the host."""
 
         self._jobs: list[Job] = []
         self._audios: list[Array] = []
         jobs, audios, arrays, overhang = self._jobs, self._audios, self._arrays, max(planner.overhang, 0)
         place = arrays if self._is_direct else HOST
-        make = place.empty if lengths is None else place.zeros
+        make, cast = place.empty if lengths is None else place.zeros, arrays.copy if copy else arrays.readable
         with owner.on(stream) as self._stream:
             reader.settle_squares(givens, subjects)
             for given in givens:
-                inputs = reader.convert(given, arrays, arrays.copy if copy else arrays.readable, batched=False)
-                samples = given.frames * spec.hop + overhang
+                inputs, samples = reader.convert(given, arrays, cast, batched=False), given.frames * spec.hop + overhang
                 audios.append(audio := make(samples) if given.batch is None else make(given.batch, samples))
                 for row in (None,) if given.batch is None else range(given.batch):
                     own, stop = chosen[len(jobs)], frames[len(jobs)]
@@ -72,7 +118,7 @@ class Call:
 
     def run(self, began: float) -> Array:
         """`began` is when the call was made, by `time.monotonic`."""
-        self._planner.scheduler.run(self._plan.work, self._arrays, self._stream)
+        self._planner.scheduler.run(self._plan, self._arrays, self._stream)
         self._check()
         self._convert()
         return self._result(began)
@@ -80,9 +126,9 @@ class Call:
     async def arun(self, began: float) -> Array:
         try:
             self._planner.scheduler.admit()  # Many calls may have been made before any of their tasks ran.
-            await self._planner.scheduler.aqueue([(self._plan.work, self._arrays, self._stream)])
+            await self._planner.scheduler.aqueue([(self._plan, self._arrays, self._stream)])
             self._check()
-            if not self._converter.format.is_native:
+            if self._converter:
                 await in_thread(self._convert)
             return self._result(began)
         except Exception:
@@ -96,20 +142,20 @@ class Call:
         with self._owner.on(self._stream):
             if self._may_be_padded:
                 padding = conventions.padding_doubt(jobs[0].inputs[planner.reader.lead.name], planner.settings)
-            # A call that overflows ends early, and leaves some jobs without an outcome.
-            ran = [index for index, job in enumerate(jobs) if job.outcomes]
-            if failures := planner.failures([jobs[index].outcomes[0] for index in ran]):
-                index = ran[failures[0]]
-                error = planner.explain(jobs[index], 0, self._subject(index), padding)
-                error.index = index if self._count > 1 else None
-                raise error
-            for index, job in enumerate(jobs if planner.reader.takes_log_mel else ()):
-                conventions.warn(planner.doubt(job, 0, self._subject(index)))
+            for index, job in enumerate(jobs):
+                # A call that overflows ends early, and leaves some jobs without an outcome.
+                if job.outcomes and not planner.is_sound(job.outcomes[0]):
+                    error = planner.explain(job, 0, self._subject(index), padding)
+                    error.index = index if self._count > 1 else None
+                    raise error
+            for index, job in enumerate(jobs):
+                if doubt := planner.doubt(job, 0, self._subject(index)):
+                    conventions.warn(doubt)
         conventions.warn(padding)
 
     def _convert(self) -> None:
         """Resamples and encodes, on the host. Any thread may do it."""
-        if not self._converter.format.is_native:
+        if self._converter:
             hop = self._planner.spec.hop
             self._audios = self._converter.many(self._audios, [job.frames * hop for job in self._jobs])
 
@@ -119,6 +165,7 @@ class Call:
             with self._owner.on(self._stream):
                 audios = [self._owner.from_host(audio) for audio in audios]
             self._owner.wait(self._stream)
+        if self._converter:
             conventions.warn(saturation_notice(self._converter.saturated), TrtwaveWarning)
         if self._planner.overhang < 0:
             audios = [audio[..., : self._planner.overhang] for audio in audios]

@@ -1,13 +1,14 @@
 """Cuts an utterance into overlapping windows, and packs windows into groups that an engine can take at once."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from trtwave.bundle.shapes import Context
 from trtwave.errors import InputError
 
 
-class Window(NamedTuple):
+@dataclass(slots=True)
+class Window:
     """Frames `start` to `stop` are vocoded, and the audio of `keep_start` to `keep_stop` is kept."""
 
     start: int
@@ -18,12 +19,12 @@ class Window(NamedTuple):
 
 def windows(
     keep_start: int, keep_stop: int, frames: int, context: Context, longest: int, period: int = 1, shortest: int = 1
-) -> Iterator[Window]:
+) -> list[Window]:
     """Covers `keep_start` to `keep_stop` of an utterance of `frames` with the fewest windows of at most `longest`.
 
     Each starts at a multiple of `period`, and takes more context if it would have fewer than `shortest` frames.
     """
-    end = min(frames, max(keep_stop + context.right, shortest))
+    end, cut = min(frames, max(keep_stop + context.right, shortest)), []
     while keep_start < keep_stop:
         start = max(0, min(keep_start - context.left, end - shortest)) // period * period
         stop = min(end, start + longest)
@@ -33,8 +34,9 @@ def windows(
                 f"The engine takes at most {longest} frames at once, and splitting this input needs "
                 f"{context.left + period + context.right}: one frame and its context. Build with a longer profile."
             )
-        yield Window(start, keep_start, kept, stop)
+        cut.append(Window(start, keep_start, kept, stop))
         keep_start = kept
+    return cut
 
 
 def groups(lengths: Sequence[int], batch: int, rows: int) -> dict[int, int]:

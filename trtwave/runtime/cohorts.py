@@ -56,11 +56,11 @@ class _Flight:
         self._seats, self._aboard, planner = seats, len(seats), seats[0].utterance.planner
         self._step = step = Step([seat.utterance for seat in seats], seats[0].last, seats[0].maximum)
         self._plan = planner.plan([step.job] if step.job else [], step.slack)
-        self._plan.work.callers, self._scheduler = len(seats), planner.scheduler
+        self._plan.callers, self._scheduler = len(seats), planner.scheduler
         for seat in seats:
             seat.frames, seat.flight = seat.utterance.frames, self
         if step.job:
-            self._scheduler.start(self._plan.work, step.kind.arrays, step.stream, self._land)
+            self._scheduler.start(self._plan, step.kind.arrays, step.stream, self._land)
         else:
             self._land()
 
@@ -68,22 +68,22 @@ class _Flight:
         """Called for a seat whose task has stopped waiting. Work that nobody waits for is dropped."""
         self._aboard -= 1
         if not self._aboard:
-            self._scheduler.cancel(self._plan.work, InputError(CLOSED))
+            self._scheduler.cancel(self._plan, InputError(CLOSED))
 
     def _land(self) -> None:
         seats, self._seats = self._seats, ()
         for seat in seats:
             seat.flight = None
-        if error := self._plan.work.error:
+        if error := self._plan.error:
             _fail([seat for seat in seats if not seat.ended.done()], error)
             return
         try:
             self._plan.collect()
             for index, error in self._step.errors().items():
                 resolve(seats[index].ended, error)
-            indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
-            for index, audio in zip(indices, commit([(self._step, indices)])[0], strict=True):
-                seats[index].utterance.ready.append(audio)
+            self._step.indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
+            commit([self._step])
+            for index in self._step.indices:
                 seats[index].ended.set_result(None)
         except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.
             for seat in seats:

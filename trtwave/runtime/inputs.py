@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trtwave.audio.orientation import consensus, is_symmetric, judge_square
@@ -12,6 +12,9 @@ from trtwave.core import limits
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of, as_array
 from trtwave.errors import InputError
 from trtwave.models.interface import Spec
+
+_REMEMBERED = 4096
+"""The most signatures for which a reader keeps what it found."""
 
 
 class EngineForm(dict[str, Array]):
@@ -25,6 +28,19 @@ def cut(spec: Spec, inputs: Mapping[str, Array], start: int, stop: int) -> Engin
         for each in spec.inputs
         if each.name in inputs
     )
+
+
+def signature(value: Any) -> tuple[object, ...] | None:
+    """Equal for arrays, or dicts of them, that differ only in their values and strides. None for anything else."""
+    try:
+        if not isinstance(value, dict):
+            return value.dtype, tuple(value.shape), type(value), arrays_of(value)
+        found: list[object] = [type(value)]
+        for name, array in value.items():
+            found += name, array.dtype, tuple(array.shape), type(array), arrays_of(array)
+        return tuple(found)
+    except (AttributeError, TypeError):
+        return None
 
 
 @dataclass(slots=True)
@@ -42,6 +58,10 @@ class Given:
     """Whether the lead input came with its two axes exchanged, where that is allowed and its shape shows it."""
     square: bool = False
     """It could have come either way, since it has as many frames as channels. `inputs` holds it as it came."""
+    shapes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """Each input's channels and length."""
+    mixed: bool = False
+    """Whether some input is not of `owner`."""
 
 
 class InputReader:
@@ -62,11 +82,17 @@ class InputReader:
         self._noise = [each.name for each in spec.noise]
         self.noun = "utterance" if len(self._given) > 1 else "mel" if self.lead.name == MEL else "input"
         """What messages call the thing that a caller gives."""
-        self._title = self.noun.capitalize()
+        self.only, self._title = f"The {self.noun}", self.noun.capitalize()
+        self._readings: dict[object, tuple[Any, ...]] = {}
+        """By signature, the fields of `Given` that follow `inputs`."""
+
+    def declare_layout(self, frames_first: bool | None) -> None:
+        """Has inputs come one way only. None is the source model's way."""
+        self.frames_first, self.may_transpose, self._readings = frames_first, False, {}
 
     def subject(self, index: int | None = None) -> str:
         """How a message names one utterance of several, or the only one."""
-        return f"The {self.noun}" if index is None else f"{self._title} {index}"
+        return self.only if index is None else f"{self._title} {index}"
 
     def name(self, name: str, subject: str) -> str:
         """How a message names one input of `subject`."""
@@ -81,24 +107,31 @@ class InputReader:
         return self.frames_first
 
     def read(self, value: Any, subject: str, z: Any = None, *, needs_vectors: bool = True) -> Given:
-        """Checks a mapping or a bare array, and the noise `z` beside it. It reads no values."""
-        if hasattr(value, "ndim") or not isinstance(value, Mapping):  # The first test is much the quicker.
-            if len(self._given) > (1 if needs_vectors else 1 + len(self.vectors)):
-                raise InputError(
-                    f"{subject} is not a dict, and this voice takes several inputs. "
-                    f"Pass one with {_listed(self._given)}; `vocoder.inputs` describes them."
-                )
-            may_transpose = self.may_transpose and (self.takes_log_mel or len(self._given) == 1)
-            given, others = self._read_lead(value, subject, False, may_transpose), {}
-        else:
-            self._check_names(value, subject, needs_vectors)
-            engine_form, others = isinstance(value, EngineForm), dict(value)
-            may_transpose = self.may_transpose and self.takes_log_mel and not engine_form
-            given = self._read_lead(others.pop(self.lead.name), subject, engine_form, may_transpose)
+        """Checks a mapping or a bare array, and the noise `z` beside it. It reads no values.
+
+        Checking takes several microseconds for each array, so what it found is reused for the same signature.
+        """
+        arrays = dict(value) if isinstance(value, dict) else {self.lead.name: value}
+        key = signature(value), needs_vectors, z is None or signature(z)
         if z is not None and self._noise:
-            others |= self._named_noise(z)
-        for name, other in others.items():
-            given.inputs[name] = self._read_other(name, other, given, subject, isinstance(value, EngineForm))
+            arrays |= self._named_noise(z)
+        if fields := self._readings.get(key):
+            return Given(arrays, *fields)
+        given = self._read(value, subject, z, needs_vectors)
+        given.shapes = {name: self.inputs[name].shape(given.frames) for name in given.inputs}
+        given.mixed = any(arrays_of(array) is not given.owner for array in given.inputs.values())
+        if None not in key and all(array is arrays.get(name) for name, array in given.inputs.items()):
+            if len(self._readings) == _REMEMBERED:
+                self._readings = {}
+            self._readings[key] = (
+                given.owner,
+                given.batch,
+                given.frames,
+                given.transposed,
+                given.square,
+                given.shapes,
+                given.mixed,
+            )
         return given
 
     def check_whole(self, given: Given, subject: str) -> None:
@@ -110,16 +143,18 @@ class InputReader:
 
     def settle_squares(self, givens: Sequence[Given], subjects: Sequence[str]) -> None:
         """Turns each square input of a call upright: as the others lie, else as its content shows."""
-        seen = {given.transposed for given in givens}
-        self.has_seen_transposed |= True in seen
-        for given, subject in zip(givens, subjects, strict=True):
+        squares = []
+        for index, given in enumerate(givens):
+            self.has_seen_transposed |= given.transposed is True
             if given.square:
-                lead = given.inputs[self.lead.name]
-                transposed = self.judge(lead) if (others := consensus(seen)) is None else others
-                if transposed is None:
-                    self.check_unclear([lead], subject)
-                elif transposed:
-                    given.inputs[self.lead.name], self.has_seen_transposed = given.owner.transposed(lead), True
+                squares.append((given, subjects[index]))
+        others = consensus({given.transposed for given in givens}) if squares else None
+        for given, subject in squares:
+            lead = given.inputs[self.lead.name]
+            if (transposed := self.judge(lead) if others is None else others) is None:
+                self.check_unclear([lead], subject)
+            elif transposed:
+                given.inputs[self.lead.name], self.has_seen_transposed = given.owner.transposed(lead), True
 
     def judge(self, square: Array) -> bool | None:
         """Whether a square lead input is transposed, or None if its content does not show that."""
@@ -143,17 +178,34 @@ class InputReader:
         """
         cast = cast or arrays.float32
         converted, rows = EngineForm(), given.batch or 1
-        batch = (rows,) if batched or given.batch else ()
+        batch: tuple[int, ...] = (rows,) if batched or given.batch else ()
         for name, array in given.inputs.items():
-            owner, each = given.owner if name == self.lead.name else arrays_of(array), self.inputs[name]
-            if owner is not arrays:
-                array = arrays.adopt(array, owner)
-            array = cast(array)
-            if not each.rate and rows > 1 and math.prod(array.shape) == each.channels:
-                array = arrays.join([arrays.reshaped(array, (1, each.channels))] * rows, 0)
-            shape = (*batch, each.channels, each.length(given.frames))
-            converted[name] = array if array.shape == shape else arrays.reshaped(array, shape)
+            owner = arrays_of(array) if given.mixed else given.owner
+            array, size = cast(array if owner is arrays else arrays.adopt(array, owner)), given.shapes[name]
+            if rows > 1 and name in self.vectors and math.prod(array.shape) == size[0]:
+                array = arrays.join([arrays.reshaped(array, (1, size[0]))] * rows, 0)
+            converted[name] = array if array.shape == (shape := batch + size) else arrays.reshaped(array, shape)
         return converted
+
+    def _read(self, value: Any, subject: str, z: Any, needs_vectors: bool) -> Given:
+        if not isinstance(value, Mapping):
+            if len(self._given) > (1 if needs_vectors else 1 + len(self.vectors)):
+                raise InputError(
+                    f"{subject} is not a dict, and this voice takes several inputs. "
+                    f"Pass one with {_listed(self._given)}; `vocoder.inputs` describes them."
+                )
+            may_transpose = self.may_transpose and (self.takes_log_mel or len(self._given) == 1)
+            given, others = self._read_lead(value, subject, False, may_transpose), {}
+        else:
+            self._check_names(value, subject, needs_vectors)
+            engine_form, others = isinstance(value, EngineForm), dict(value)
+            may_transpose = self.may_transpose and self.takes_log_mel and not engine_form
+            given = self._read_lead(others.pop(self.lead.name), subject, engine_form, may_transpose)
+        if z is not None and self._noise:
+            others |= self._named_noise(z)
+        for name, other in others.items():
+            given.inputs[name] = self._read_other(name, other, given, subject, isinstance(value, EngineForm))
+        return given
 
     def _check_names(self, value: Mapping[Any, Any], subject: str, needs_vectors: bool) -> None:
         unknown = [name for name in value if name not in self.inputs]

@@ -3,12 +3,12 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from trtwave.audio.conventions import mel_doubt, warn
+from trtwave.audio.conventions import is_ordinary, mel_doubt, warn
 from trtwave.audio.denoiser import denoiser_reach
 from trtwave.audio.settings import MelSettings
 from trtwave.backends.executor import Executor
@@ -19,7 +19,7 @@ from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 from trtwave.models.interface import Spec
 from trtwave.models.options import Options
 from trtwave.models.segment import ArrayBuffer, Buffer, Outcome, Segment, Stack
-from trtwave.runtime.backlog import Capacity, Work
+from trtwave.runtime.backlog import WHOLE_SLACK, Capacity, Work
 from trtwave.runtime.checks import invalid_values, overflow_error
 from trtwave.runtime.chunking import Window, groups, windows
 from trtwave.runtime.inputs import InputReader
@@ -70,19 +70,21 @@ class Job:
     """One for each utterance, once the job has run."""
 
 
-class Plan(NamedTuple):
-    work: Work
-    jobs: list[Job]
-    """The job of each window, in the order of the work's segments. A window has one segment for each utterance."""
+@dataclass(slots=True, eq=False)
+class Plan(Work):
+    """The work of some jobs."""
+
+    jobs: list[Job] = field(default_factory=list)
+    """The job of each window, in the order of the segments. A window has one segment for each utterance."""
 
     def collect(self) -> None:
-        """Hands the outcomes of work that has ended to its jobs."""
-        outcomes, start = self.work.outcomes, 0
+        """Hands the outcomes to the jobs, once it has ended."""
+        outcomes, start = self.outcomes, 0
         for job in self.jobs:
             # A whole call ends early when it overflows, and then its later windows have no outcome.
             if found := outcomes[start : (start := start + len(job.options))]:
                 job.outcomes = list(map(_merged, job.outcomes, found)) if job.outcomes else found
-        self.work.segments = []  # PyCUDA frees an array only in a thread that has its context.
+        self.segments = []  # PyCUDA frees an array only in a thread that has its context.
 
 
 class Planner:
@@ -105,7 +107,7 @@ class Planner:
         self.settings = settings
         self.denoiser_reach = None if settings is None else denoiser_reach(settings)
         self.given, self.period, self.streamable = spec.given, spec.period, spec.streamable
-        self.limit = _FP16_MAX if precision == "fp16" and spec.lead.limit is None else sys.float_info.max
+        self._limit = _FP16_MAX if precision == "fp16" and spec.lead.limit is None else sys.float_info.max
         self._slice_rows, self._window = _SLICE_ROWS, executor.window
         if executor.device is not None:
             self._slice_rows *= max(1, round(_SLICE_FLOPS / max(1, spec.flops("kernels")) / _SLICE_ROWS))
@@ -155,27 +157,24 @@ class Planner:
 
     def plan(self, jobs: Sequence[Job], slack: float | None = None) -> Plan:
         """`slack` is a stream's, and None for a whole call. How a job is cut never depends on the load."""
-        parts = [(window, job) for job in jobs for window in self._windows(job)]
+        parts, plan = [], Plan([], WHOLE_SLACK if slack is None else slack, slack is None)
+        for job in jobs:
+            for window in self._windows(job):
+                parts.append((window, job))
         if len(parts) > 1:
             parts.sort(key=lambda part: part[0].start - part[0].stop)
-        segments: list[Segment] = []
         for window, job in parts:
-            segments += self._segments(job, window)
-        work = Work(segments) if slack is None else Work(segments, slack, whole=False)
+            plan.segments += self._segments(job, window)
+            plan.jobs.append(job)
         # An engine that takes a dense batch may round differently in a batch of another size.
-        if self._executor.gap is None and work.whole:
-            work.stops = groups([each.frames for each in segments], self._maximum.batch, self._slice_rows)
-        return Plan(work, [job for _, job in parts])
+        if plan.whole and self._executor.gap is None:
+            plan.stops = groups([each.frames for each in plan.segments], self._maximum.batch, self._slice_rows)
+        return plan
 
-    def failures(self, outcomes: Sequence[Outcome]) -> list[int]:
-        """The indices of the outcomes whose audio cannot be right."""
-        # An engine may turn input that is beyond its precision into audio that is finite, and wrong.
-        limit = self.limit
-        return [
-            index
-            for index, (low, high, finite) in enumerate(outcomes)
-            if not (finite and -limit <= low <= high <= limit)
-        ]
+    def is_sound(self, outcome: Outcome) -> bool:
+        """False if the audio cannot be right. Input beyond an engine's precision may give audio that is finite."""
+        low, high, finite = outcome
+        return finite and -self._limit <= low <= high <= self._limit
 
     def explain(self, job: Job, index: int, subject: str, input_warning: str | None = None) -> TrtwaveError:
         """The error for an utterance that failed. `input_warning` is reported as the cause if its audio overflowed."""
@@ -189,9 +188,9 @@ class Planner:
 
     def doubt(self, job: Job, index: int, subject: str) -> str | None:
         """A sentence on a log-mel that has run and seems not to follow the voice's convention, or None."""
-        if not self.reader.takes_log_mel:
-            return None
         low, high, _ = job.outcomes[index]
+        if not self.reader.takes_log_mel or is_ordinary(low, high, self.settings):
+            return None
         return mel_doubt(self._own(job, index, self.reader.lead.name), low, high, subject, self.settings)
 
     def _own(self, job: Job, index: int, name: str) -> Array:
@@ -201,20 +200,20 @@ class Planner:
         return array if array.shape[1] == length else array[:, :length]
 
     def _windows(self, job: Job) -> Sequence[Window]:
-        if job.stop - job.start == job.frames <= self.uncut_frames:
-            return (Window(0, 0, job.frames, job.frames),)
-        context, period, size = job.context, self.period, self._window
-        if job.frames <= self.uncut_frames:
-            return list(windows(job.start, job.stop, job.frames, context, job.frames, period, self.shortest))
+        context, period, size, frames = job.context, self.period, self._window, job.frames
+        if frames <= self.uncut_frames:
+            if job.start < context.left + period and frames <= job.stop + context.right:  # It needs all that it holds.
+                return (Window(0, job.start, job.stop, frames),)
+            return windows(job.start, job.stop, frames, context, frames, period, self.shortest)
         overlap = context.left + context.right + period
         if size:
             longest = size * math.ceil(_FRAMES_PER_CONTEXT_IN_WINDOW * overlap / size)
         else:
             longest = max(self._slice_rows, _SLICE_ROWS * math.ceil(_FRAMES_PER_CONTEXT * overlap / _SLICE_ROWS))
         longest = min(longest, self._maximum.frames)
-        cut = list(windows(job.start, job.stop, job.frames, context, longest, period, self.shortest))
+        cut = windows(job.start, job.stop, frames, context, longest, period, self.shortest)
         if size and len(cut) > 1:  # The last takes more context, to be as long as the others.
-            cut[-1] = cut[-1]._replace(start=(cut[-1].stop - longest + period - 1) // period * period)
+            cut[-1].start = (cut[-1].stop - longest + period - 1) // period * period
         return cut
 
     def _segments(self, job: Job, window: Window) -> Sequence[Any]:
@@ -229,14 +228,13 @@ class Planner:
         return segments
 
     def _segment(self, job: Job, index: int, window: Window) -> Segment:
-        start, keep_start, keep_stop, stop = window
+        start, keep_start, keep_stop, stop = window.start, window.keep_start, window.keep_stop, window.stop
         hop, (sigma, seed, denoise), inputs = self.spec.hop, job.options[index], {}
         row = None if job.row is None else job.row + index
         for name, array in job.inputs.items():
             each = self.reader.inputs[name]
-            inputs[name] = _columns(
-                job.arrays, array, row, each.length(start) if start and each.rate else 0, each.length(stop)
-            )
+            first, last = (start, stop) if each.rate == 1 else (int(each.rate * start), each.length(stop))
+            inputs[name] = _columns(job.arrays, array, row, first, last)
         first, last = (keep_start - job.start) * hop, (keep_stop - job.start) * hop
         last += job.overhang if keep_stop == job.frames else 0
         out = (
@@ -272,11 +270,11 @@ def _columns(arrays: Arrays, array: Array, row: int | None, start: int, stop: in
     if type(array) is np.ndarray:
         view: Buffer = array[index]
         return view
-    *outer, stride = array.shape if row is None else tuple(array.shape)[1:]
-    first = start + (row * math.prod(outer) * stride if row else 0)
-    integer_bytes = arrays.integers.get(array.dtype, 0)
+    shape, integer_bytes = array.shape, arrays.integers.get(array.dtype, 0)
+    size = (stop - start,) if len(shape) == (1 if row is None else 2) else (shape[-2], stop - start)
+    first = start + row * math.prod(size[:-1]) * shape[-1] if row else start
     pointer = arrays.pointer(array) + (integer_bytes or 4) * first
-    return ArrayBuffer(pointer, (*outer, stop - start), stride, integer_bytes, array, index)
+    return ArrayBuffer(pointer, size, shape[-1], integer_bytes, array, index)
 
 
 def _merged(first: Outcome, second: Outcome) -> Outcome:

@@ -11,6 +11,7 @@ import numpy as np
 from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
+from trtwave.runtime.inputs import signature
 from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
 from trtwave.runtime.scheduler import Order
@@ -36,7 +37,7 @@ class Push:
         self._many, self._began, self._claim = many, time.monotonic(), Claim(True)
         self._taken: list[tuple[Sequence[Utterance], Sequence[Part | None]]] = []
         self._ending: list[Utterance] = []
-        self._steps: list[tuple[list[int], Step]] = []
+        self._steps: list[Step] = []
         self._planned: list[Plan] = []
 
     def run(self) -> list[Array]:
@@ -124,7 +125,7 @@ class Push:
         """Takes the pieces that share their shape with several others. Returns the indices of the rest."""
         alike: defaultdict[object, list[int]] = defaultdict(list)
         for index, piece in enumerate(self._pieces):
-            alike[_signature(piece)].append(index)
+            alike[signature(piece)].append(index)
         rest = alike.pop(None, [])
         for indices in alike.values():
             # A piece that is refused here is read again on its own, which gives its error the right words.
@@ -138,7 +139,7 @@ class Push:
         reader, utterances = self._planner.reader, [self._utterances[index] for index in indices]
         pieces = [self._pieces[index] for index in indices]
         one = reader.read(pieces[0], "A piece", needs_vectors=False)
-        if one.batch not in (None, 1) or not one.frames:
+        if one.batch not in (None, 1) or not (one.frames and all(each.ndim for each in one.inputs.values())):
             return False
         with one.owner.on(utterances[0].cuda_stream):
             if isinstance(pieces[0], dict):
@@ -169,38 +170,36 @@ class Push:
         yield self._plan(groups)
 
     def _plan(self, groups: Sequence[list[int]]) -> Order:
-        utterances, lasts, jobs, slack, queues = self._utterances, self._lasts, [], STREAM_SLACK, []
+        utterances, jobs, slack, arrays, stream = self._utterances, [], STREAM_SLACK, HOST, None
         for indices in groups:
-            self._steps.append((indices, step := Step([utterances[index] for index in indices], lasts[indices[0]])))
-            if step.job:
-                jobs.append(step.job)
-                slack = min(slack, step.slack)
-                if step.kind.arrays.gpu is not None and (step.kind.arrays, step.stream) not in queues:
-                    queues.append((step.kind.arrays, step.stream))
+            members = utterances if len(indices) == len(utterances) else [utterances[index] for index in indices]
+            self._steps.append(step := Step(members, self._lasts[indices[0]]))
+            if job := step.job:
+                jobs.append(job)
+                if step.slack < slack:
+                    slack = step.slack
+                if arrays is HOST and job.arrays is not HOST:
+                    arrays, stream = job.arrays, step.stream
+                elif job.arrays is not arrays or step.stream != stream:  # The engine follows only one CUDA stream.
+                    job.arrays.wait(step.stream)
         self._planned.append(plan := self._planner.plan(jobs, slack))
         if len(utterances) == 1:
-            utterances[0].work = plan.work
+            utterances[0].work = plan
             if utterances[0].over:  # It is read after `work` is set, so that a `close` in another thread is not missed.
                 raise InputError(utterances[0].over)
-        for arrays, stream in queues[1:]:
-            arrays.wait(stream)
-        return plan.work, *(queues[0] if queues else (HOST, None))
+        return plan, arrays, stream
 
     def _complete(self) -> list[Array]:
         for plan in self._planned:
             plan.collect()
-        for indices, step in self._steps:
+        for step in self._steps:
             if errors := step.errors():
                 place, error = min(errors.items())
-                error.index = indices[place]
+                error.index = self._utterances.index(step.utterances[place])
                 raise error
-        audios: list[Array] = [None] * len(self._utterances)
         try:
-            made = commit([(step, range(len(indices))) for indices, step in self._steps])
-            for (indices, _), own in zip(self._steps, made, strict=True):
-                for index, audio in zip(indices, own, strict=True):
-                    each = self._utterances[index]
-                    audios[index] = each.collect(audio) if each.ready else audio
+            commit(self._steps)
+            audios = list(map(Utterance.collect, self._utterances))
         except BaseException:  # A resampler cannot go back, so later audio would have a hole or a repeat.
             for each in self._utterances:
                 each.over = BROKEN
@@ -241,17 +240,6 @@ def read_flags(finish: Any, count: int) -> list[bool]:
 async def raising(error: Exception) -> Any:
     """An error that was found when a coroutine function was called is raised where its caller awaits."""
     raise error
-
-
-def _signature(piece: Any) -> object:
-    """Equal for pieces that can be stacked, and None for one that cannot be."""
-    if isinstance(piece, dict):
-        signatures = tuple((name, _signature(array)) for name, array in piece.items())
-        return None if any(each is None for _, each in signatures) else (type(piece), signatures)
-    try:
-        return (type(piece), piece.dtype, piece.shape, arrays_of(piece)) if piece.ndim else None
-    except AttributeError:
-        return None
 
 
 def _stacked(arrays: list[Array], batch: int | None) -> Array:

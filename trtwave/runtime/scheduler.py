@@ -71,13 +71,11 @@ class Scheduler:
     def run(self, work: Work, arrays: Arrays, stream: int | None) -> None:
         """Returns when the work has ended. Its buffers are of `arrays`, and are ready on `stream`."""
         # Nobody else should wait for what is on this caller's stream.
-        if ready := arrays.gpu is None or self._dispatcher.contended:
+        if arrays.gpu is None or self._dispatcher.contended:
             arrays.wait(stream)
-            stream = None
-        if not work.ended:
-            self._if_idle(self._run_alone, work, stream)
-        if not work.ended:
-            self.queue([(work, HOST if ready else arrays, stream)])
+            arrays, stream = HOST, None
+        if not self._if_idle(self._run_alone, work, stream):
+            self.queue([(work, arrays, stream)])
         if work.error:
             raise work.error
 
@@ -166,10 +164,15 @@ class Scheduler:
             except RuntimeError:  # This thread did not get it.
                 pass
 
-    def _run_alone(self, work: Work, stream: int | None) -> None:
-        """Runs the work for as long as nobody else wants the device."""
-        while not (work.ended or self._dispatcher.active):
-            self._execute(self.backlog.batch_of(work, self._dispatcher.contended), stream)
+    def _run_alone(self, work: Work, stream: int | None) -> bool:
+        """Runs the work for as long as nobody else wants the device. Returns whether it has ended."""
+        while not work.ended:
+            if self._dispatcher.active:
+                return False
+            is_single = len(work.segments) == 1
+            segments = work.segments if is_single else self.backlog.next_of(work, self._dispatcher.contended)
+            self._execute([(work, segments)], stream)
+        return True
 
     def _submit(self, work: Work) -> None:
         dispatcher = self._dispatcher
@@ -193,12 +196,12 @@ class Scheduler:
                 work.error = error
 
     def _execute(self, batch: Sequence[Share], stream: int | None) -> None:
-        segments = batch[0].segments if len(batch) == 1 else [each for share in batch for each in share.segments]
+        segments = batch[0][1] if len(batch) == 1 else [each for _, own in batch for each in own]
         try:
             outcomes = self._run_engine(segments, stream)
         except Exception as error:
             if len(batch) == 1:
-                batch[0].work.error = error
+                batch[0][0].error = error
                 return
             for share in batch:  # Only a caller whose work also fails alone gets an error.
                 self._execute([share], stream)

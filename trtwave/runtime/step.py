@@ -3,14 +3,15 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from trtwave.audio.conventions import MelWarning, range_doubt
 from trtwave.audio.delivery.converter import convert_pieces
 from trtwave.audio.delivery.format import Format
 from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import TrtwaveError, TrtwaveWarning
+from trtwave.models.options import Options
 from trtwave.runtime.backlog import STREAM_SLACK
 from trtwave.runtime.checks import invalid_streams, saturation_notice
 from trtwave.runtime.planner import Job
@@ -50,6 +51,10 @@ class Step:
         self.utterances, self.stream, self._planner, self.last = utterances, first.stream, first.planner, last
         self.job: Job | None = None
         """None if no audio is due."""
+        self.indices: Sequence[int] = range(len(utterances))
+        """The streams that `commit` is to advance."""
+        self.slack = STREAM_SLACK
+        """The seconds until one of its listeners has no audio left."""
         self.kind = first.form.kind if first.form else first.blank
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
@@ -57,29 +62,26 @@ class Step:
             with self.kind.owner.on(self.stream):
                 self._begin(first.form, maximum)
 
-    @property
-    def slack(self) -> float:
-        """The seconds until one of its listeners has no audio left."""
-        return min(max(0.0, min([each.played_until for each in self.utterances]) - time.monotonic()), STREAM_SLACK)
-
     def errors(self) -> dict[int, TrtwaveError]:
         """By index, the streams whose input is invalid, or whose audio cannot be right. A job has its outcomes."""
         job, block, planner, rows = self.job, self._block, self._planner, self.kind.batch or 1
         errors: dict[int, TrtwaveError] = {}
         if job:
-            for row in reversed(planner.failures(job.outcomes)):
-                errors[row // rows] = planner.explain(job, row, self.utterances[row // rows].subject(row % rows))
+            for row, outcome in enumerate(job.outcomes):
+                if not planner.is_sound(outcome) and (index := row // rows) not in errors:
+                    errors[index] = planner.explain(job, row, self.utterances[index].subject(row % rows))
         elif block and self.kind.arrays is HOST:
             errors |= invalid_streams(planner.reader, block.inputs, rows)
         return errors
 
-    def advance(self, indices: Sequence[int]) -> None:
-        """Moves the streams at these indices past this step's audio."""
-        planner, block, frames = self._planner, self._block, self._frames
+    def advance(self, audios: Sequence[Array]) -> None:
+        """Moves the streams past this step, and makes their `audios` ready for their callers."""
+        planner, block, frames, indices = self._planner, self._block, self._frames, self.indices
         now, rate, recorder = time.monotonic(), self.kind.format.voice_rate, planner.recorder
         seconds = frames * planner.spec.hop / rate if rate else STREAM_SLACK
-        for index in indices:
+        for place, index in enumerate(indices):
             each = self.utterances[index]
+            each.ready.append(audios[place])
             if block:
                 each.parts[: self._parts] = ((block, index, None),)
             if frames:
@@ -94,32 +96,38 @@ class Step:
                 each.done += frames
             each.drained = self.last
         if self.job and planner.reader.takes_log_mel:
-            self._check_ranges(self.job, indices)
+            self._check_ranges(self.job)
         made = frames * len(indices) * (self.kind.batch or 1)
         recorder.frames += made
         if indices and (form := self.utterances[0].form) and form.transposed:
             planner.reader.has_seen_transposed = True
 
     def _begin(self, form: Form, maximum: int | None) -> None:
-        planner, kind, block = self._planner, form.kind, self._joined(form)
-        first = self.utterances[0]
-        stop = block.frames if self.last else block.frames - kind.context.right
-        if not self.last and (first.frames < planner.shortest or not planner.streamable):
-            stop = block.done
-        if maximum and planner.streamable and stop > block.done + maximum:
-            stop, self.last = block.done + maximum, False
-        stop = max(stop, block.done)
-        self._frames = stop - block.done
-        needed = max(0, stop - max(kind.context.left, planner.shortest - 1)) // planner.period * planner.period
-        self._block = Block(block.inputs, block.frames, max(block.first, needed), stop)
+        planner, kind, first = self._planner, form.kind, self.utterances[0]
+        inputs, frames = self._joined(form)
+        done = frames - (first.frames - first.done)
+        stop = frames if self.last else frames - kind.context.right
+        if stop < done or not (self.last or (planner.streamable and first.frames >= planner.shortest)):
+            stop = done
+        if maximum and planner.streamable and stop > done + maximum:
+            stop, self.last = done + maximum, False
+        unneeded = stop - (kind.context.left if kind.context.left >= planner.shortest else planner.shortest - 1)
+        self._block = Block(inputs, frames, unneeded - unneeded % planner.period if unneeded > 0 else 0, stop)
+        self._frames = stop - done
         if not self._frames:
             return
-        if len(form.options) > 1:
-            options, positions = form.options, [first.done - block.done] * len(form.options)
-        else:
-            options = [each.form.options[0] for each in self.utterances]  # type: ignore[union-attr]
-            positions = [each.done - block.done for each in self.utterances]
+        options: list[Options] = []
+        positions, played_until = [], math.inf
+        for each in self.utterances:
+            options += each.form.options  # type: ignore[union-attr]
+            positions.append(each.frames - frames)
+            if each.played_until < played_until:
+                played_until = each.played_until
+        if (slack := played_until - time.monotonic()) < STREAM_SLACK:
+            self.slack = slack if slack > 0 else 0.0
         samples = self._frames * planner.spec.hop
+        if len(form.options) > 1:  # A batched stream advances alone.
+            positions *= len(options)
         if not kind.is_direct:
             out = HOST.empty(len(options), samples)
         elif len(form.options) > 1:
@@ -127,32 +135,27 @@ class Step:
         else:
             # Views of one array would each keep the others' audio alive, and `torch.save` would write it all.
             out = kind.arrays.empties(len(options), samples)
-        self.job = Job(
-            kind.arrays, block.inputs, out, 0, options, positions, block.done, stop, block.frames, kind.context
-        )
+        self.job = Job(kind.arrays, inputs, out, 0, options, positions, done, stop, frames, kind.context)
 
-    def _joined(self, form: Form) -> Block:
-        """The frames that the streams still need, in one block with a row for each."""
+    def _joined(self, form: Form) -> tuple[Mapping[str, Array], int]:
+        """The inputs that the streams still need, with a row for each, and their frames."""
         parts, reader, arrays = self.utterances[0].parts, self._planner.reader, form.kind.arrays
-        held, rows = parts[0][0], len(form.options)
-        if len(parts) == len(self.utterances) == 1 and held.done and held.inputs[reader.lead.name].shape[0] == rows:
-            return held
-        inputs, frames, columns = {}, 0, []
-        for place, (block, row, _) in enumerate(parts):
-            columns.append(self._runs(place, rows) if len(self.utterances) > 1 else [(block, row, row + rows)])
-            frames += block.frames - block.first
+        held, rows, is_alone = parts[0][0], len(form.options), len(self.utterances) == 1
+        if is_alone and len(parts) == 1 and held.done and held.inputs[reader.lead.name].shape[0] == rows:
+            return held.inputs, held.frames
+        inputs = {}
         for each in self._planner.given:
             name, stretches = each.name, []
-            for runs in columns if each.rate else columns[:1]:
-                views = []
-                for block, start, stop in runs:
-                    array, first = block.inputs[name], each.rate * block.first
-                    views.append(array[start:stop, :, first:] if first or stop - start < array.shape[0] else array)
-                stretch = views[0] if len(views) == 1 else arrays.concatenate(views, 0)
-                turned = form.transposed and block.square and name == reader.lead.name
+            for place, (block, row, _) in enumerate(parts if each.rate else parts[:1]):
+                if is_alone:
+                    stretch = block.needed(each, row, row + rows)
+                else:
+                    views = [own.needed(each, start, stop) for own, start, stop in self._runs(place, rows)]
+                    stretch = views[0] if len(views) == 1 else arrays.concatenate(views, 0)
+                turned = block.square and form.transposed and name == reader.lead.name
                 stretches.append(arrays.transposed(stretch) if turned else stretch)
             inputs[name] = arrays.join(stretches)
-        return Block(inputs, frames, 0, held.done - held.first)
+        return inputs, inputs[reader.lead.name].shape[2]
 
     def _runs(self, place: int, rows: int) -> list[tuple[Block, int, int]]:
         """The part at this place in each stream, as runs of adjacent rows of one block."""
@@ -174,50 +177,51 @@ class Step:
             return not self.kind.is_direct
         return self.last and self.kind.format.resamples and self._block is not None and not self.utterances[0].drained
 
-    def audios(self, indices: Sequence[int]) -> list[Array]:
-        """The engine's audio for the streams at these indices."""
-        job, batch = self.job, () if self.kind.batch is None else (self.kind.batch,)
+    def audios(self) -> Sequence[Array]:
+        """The engine's audio for the streams that advance."""
+        job, batch, count = self.job, self.kind.batch, len(self.indices)
         if job is None:
-            return [HOST.empty(*batch, 0) if self.needs_conversion else self.utterances[0].silence()] * len(indices)
-        if batch > (1,):
-            return [job.out] * len(indices)
-        rows = [job.out[index] for index in indices]
+            shape = (0,) if batch is None else (batch, 0)
+            return [HOST.empty(*shape) if self.needs_conversion else self.utterances[0].silence()] * count
+        if batch and batch > 1:
+            return [job.out] * count
+        rows = job.out if count == len(self.utterances) else [job.out[index] for index in self.indices]
         return [arrays_of(row).reshaped(row, (1, -1)) for row in rows] if batch else rows
 
-    def _check_ranges(self, job: Job, indices: Sequence[int]) -> None:
+    def _check_ranges(self, job: Job) -> None:
         """Each stream gets one warning at most about a mel that seems not to follow the voice's convention."""
         rows, settings = self.kind.batch or 1, self._planner.settings
         for row, (low, high, _) in enumerate(job.outcomes):
             if range_doubt(low, high, "", settings) and not (each := self.utterances[row // rows]).doubted:
-                each.doubted = row // rows in indices
+                each.doubted = row // rows in self.indices
                 if each.doubted:
                     each.notices.append(MelWarning(range_doubt(low, high, each.subject(row % rows), settings)))
 
 
-def commit(steps: Sequence[tuple[Step, Sequence[int]]]) -> list[list[Array]]:
-    """Advances the streams at these indices of each step, and returns their audio as their callers want it."""
-    audios = [step.audios(indices) for step, indices in steps]
-    converted: defaultdict[Format, list[int]] = defaultdict(list)
-    for place, (step, indices) in enumerate(steps):
-        if indices and step.needs_conversion:
-            converted[step.kind.format].append(place)
-    for places in converted.values():
-        _convert([steps[place] for place in places], [audios[place] for place in places])
-    for step, indices in steps:
-        step.advance(indices)
-    return audios
+def commit(steps: Sequence[Step]) -> None:
+    """Advances the streams of each step, and adds their audio, as their callers want it, to what they have `ready`."""
+    converted: dict[Format, list[Step]] = {}
+    for step in steps:
+        if step.needs_conversion and step.indices:
+            converted.setdefault(step.kind.format, []).append(step)
+        else:
+            step.advance(step.audios())
+    for alike in converted.values():
+        _convert(alike)
 
 
-def _convert(steps: Sequence[tuple[Step, Sequence[int]]], audios: Sequence[list[Array]]) -> None:
-    """Replaces the audio of steps of one format. Streams that share a resampler may be in different steps."""
-    utterances = [step.utterances[index] for step, indices in steps for index in indices]
-    lasts = [step.last for step, indices in steps for _ in indices]
+def _convert(steps: Sequence[Step]) -> None:
+    """`commit`, for steps of one format. Streams that share a resampler may be in different steps."""
+    utterances = [step.utterances[index] for step in steps for index in step.indices]
+    lasts = [step.last for step in steps for _ in step.indices]
+    audios = [audio for step in steps for audio in step.audios()]
     warned = [each.converter.saturated for each in utterances]
-    pieces = iter(convert_pieces([each.converter for each in utterances], list(chain(*audios)), lasts))
+    pieces = iter(convert_pieces([each.converter for each in utterances], audios, lasts))
     for each, before in zip(utterances, warned, strict=True):
         if each.converter.saturated and not before:
             each.notices.append(TrtwaveWarning(saturation_notice(each.converter.saturated)))
-    for (step, _), own in zip(steps, audios, strict=True):
+    for step in steps:
         with step.kind.owner.on(step.stream) as stream:
-            own[:] = step.kind.owner.from_host_many(list(islice(pieces, len(own))))
+            audios = step.kind.owner.from_host_many(list(islice(pieces, len(step.indices))))
         step.kind.owner.wait(stream)
+        step.advance(audios)

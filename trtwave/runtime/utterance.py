@@ -12,6 +12,7 @@ from trtwave.audio.conventions import warn
 from trtwave.audio.delivery.converter import Converter
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
+from trtwave.bundle.inputs import Input
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.errors import TrtwaveWarning
@@ -39,6 +40,13 @@ class Block:
         """
         self.inputs, self.frames, self.first, self.done, self.square = inputs, frames, first, done, square
         self.geometry = frames - first, done - first, square
+
+    def needed(self, each: Input, start: int, stop: int) -> Array:
+        """Rows `start` to `stop` of an input, from frame `first` on."""
+        array = self.inputs[each.name]
+        if stop - start < array.shape[0]:
+            return array[start:stop, :, each.rate * self.first :]
+        return array[..., each.rate * self.first :] if self.first else array
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,11 +151,11 @@ class Utterance:
             shape = (0,) if kind.batch is None else (kind.batch, 0)
             return kind.owner.from_host(encode(HOST.empty(*shape), kind.format.encoding))
 
-    def collect(self, *more: Array) -> Array:
-        """Hands over the audio that is `ready`, and then any more."""
-        if len(self.ready) == 1 and not more:
+    def collect(self) -> Array:
+        """Hands over the audio that is `ready`."""
+        if len(self.ready) == 1:
             return self.ready.pop()
-        audios, self.ready = [*self.ready, *more], []
+        audios, self.ready = self.ready, []
         if len(audios := [each for each in audios if each.shape[-1]] or audios[:1]) == 1:
             return audios[0]
         with (owner := arrays_of(audios[0])).on(self.cuda_stream) as stream:

@@ -18,13 +18,12 @@ from trtwave.core.precision import Precision
 from trtwave.errors import InputError
 from trtwave.models.interface import Spec
 from trtwave.models.options import Floats, Seeds, read_amount
-from trtwave.runtime.call import Call
+from trtwave.runtime.call import Call, call_at_once
 from trtwave.runtime.cohorts import Cohorts
 from trtwave.runtime.encoder import Encoder
 from trtwave.runtime.live import LiveStream, push_of
 from trtwave.runtime.planner import Planner
 from trtwave.runtime.pushes import raising
-from trtwave.runtime.shortcut import Shortcut
 from trtwave.runtime.stats import Stats
 from trtwave.runtime.streaming import astream_audio, read_pieces, stream_audio
 from trtwave.runtime.utterance import Utterance
@@ -63,7 +62,7 @@ class Vocoder:
         """The voice's own, in Hz, or None if it was built without one."""
         self.encoder, self._denoiser, self._sigma = encoder, denoiser, float(spec.sigma)
         self._planner = Planner(executor, spec, precision, mel_settings, Shape(max_batch, max_frames))
-        self._scheduler, self._shortcut, self._cohorts = self._planner.scheduler, Shortcut(self._planner), Cohorts()
+        self._scheduler, self._cohorts = self._planner.scheduler, Cohorts()
 
     def __call__(
         self,
@@ -100,7 +99,7 @@ class Vocoder:
         plain = lengths is sample_rate is cuda_stream is None and isinstance(encoding, str) and isinstance(context, str)
         try:
             if plain and encoding == "float32" and context == "measured":
-                audio = self._shortcut.try_call(mel, z, sigma, seed, denoise)
+                audio = call_at_once(self._planner, mel, z, sigma, seed, denoise)
                 if audio is not None:
                     return audio
             began, wanted = time.monotonic(), read_format(self.sample_rate, sample_rate, encoding)
@@ -284,9 +283,7 @@ def unsliced(vocoder: Vocoder) -> Vocoder:
 
 def with_layout(vocoder: Vocoder, frames_first: bool | None) -> Vocoder:
     """Has a vocoder take its inputs one way only. None is the source model's way."""
-    reader = vocoder._planner.reader
-    reader.frames_first, reader.may_transpose = frames_first, False
-    vocoder._shortcut = Shortcut(vocoder._planner)
+    vocoder._planner.reader.declare_layout(frames_first)
     return vocoder
 
 

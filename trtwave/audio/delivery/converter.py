@@ -68,30 +68,33 @@ class Converter:
 def convert_pieces(
     converters: Sequence[Converter], audios: Sequence[Audio], lasts: Sequence[bool]
 ) -> list[NDArray[Any]]:
-    """The next piece, [N] or [B, N], of each of several streams of one format. Each result has memory of its own."""
-    wanted, rows = converters[0].format, [audio if audio.ndim == 2 else audio[None] for audio in audios]
-    resamplers = [each.resampler for each in converters if each.resampler]
+    """The next piece, [N] or [B, N], of each of several streams of one format. Each result has memory of its own.
+
+    Streams that share a resampler keep their `audios` for a while, so those must not be changed.
+    """
+    wanted, resamplers = converters[0].format, [each.resampler for each in converters if each.resampler]
+    pieces = [audio[0] if audio.ndim > 1 and len(audio) == 1 else audio for audio in audios]
 
     def convert(indices: Sequence[int]) -> tuple[NDArray[Any], Audio | None]:
         """The group's encoded rows, and their samples if any of them saturate."""
-        pieces = [rows[index] for index in indices]
-        if resamplers:
-            audio = advance([resamplers[index] for index in indices], pieces, lasts[indices[0]])
+        rows = list(pieces[indices[0]]) if pieces[indices[0]].ndim > 1 else [pieces[index] for index in indices]
+        if not resamplers:
+            encoded = encode(audio := np.array(rows), wanted.encoding)
         else:
-            audio = np.concatenate(pieces)
-        return encode(audio, wanted.encoding), audio if _saturated(audio, wanted) else None
+            interleaved = advance([resamplers[index] for index in indices], rows, lasts[indices[0]])
+            audio, encoded = interleaved.T, np.ascontiguousarray(encode(interleaved, wanted.encoding).T)
+        return encoded, audio if _saturated(audio, wanted) else None
 
-    groups = in_step(resamplers, rows, lasts) if resamplers else _of_one_shape(rows)
+    groups = in_step(resamplers, pieces, lasts) if resamplers else _of_one_shape(pieces)
     # Encoding alone is too quick to share out.
-    samples = sum([len(each) * max(rows[each[0]].size, _SHORT) for each in groups]) if resamplers else 0
+    samples = sum([len(each) * max(pieces[each[0]].size, _SHORT) for each in groups]) if resamplers else 0
     with NATIVE_CODE:
         blocks = in_shares(lambda share: list(map(convert, share)), groups, samples)
     # Each of these small copies gives up the GIL, so threads would spend their time waiting to get it back.
     results: list[Any] = [None] * len(audios)
     for indices, (encoded, loud) in zip(groups, blocks, strict=True):
-        size = len(rows[indices[0]])
         for place, index in enumerate(indices):
-            own = place if audios[index].ndim == 1 else slice(place * size, (place + 1) * size)
+            own = place if audios[index].ndim == 1 else slice(place, place + len(audios[index]))
             results[index] = encoded[own].copy()
             if loud is not None:
                 converters[index].saturated += _saturated(loud[own], wanted)
@@ -102,7 +105,7 @@ def _of_one_shape(audios: Sequence[Audio]) -> list[list[int]]:
     """Groups of pieces to encode as one array, since a single piece is too short to pay for NumPy's calls."""
     alike: defaultdict[object, list[int]] = defaultdict(list)
     for index, audio in enumerate(audios):
-        alike[audio.shape, index // _ENCODED_TOGETHER].append(index)
+        alike[index if audio.ndim > 1 else (len(audio), index // _ENCODED_TOGETHER)].append(index)
     return list(alike.values())
 
 

@@ -51,8 +51,8 @@ def rows(array: Array, ndim: int) -> list[Array]:
 
 def stream_handle(stream: object) -> int | None:
     """The handle of a torch, CuPy, PyCUDA, cuda.core or cuda-bindings stream. A handle stands for itself."""
-    if stream is None:
-        return None
+    if stream is None or (type(stream) is int and stream >= 0):
+        return stream
     for attribute in ("cuda_stream", "ptr", "handle"):
         stream = getattr(stream, attribute, stream)
     if not isinstance(stream, bool | float) and hasattr(stream, "__int__"):

@@ -65,7 +65,7 @@ class Arrays:
         return self.from_host(HOST.float32(owner.to_host(array)))
 
     def float32(self, array: Array) -> Array:
-        return self.xp.ascontiguousarray(array, dtype=np.float32)
+        return self.xp.ascontiguousarray(array, _FLOAT32)
 
     def readable(self, array: Array) -> Array:
         """`float32`, unless it is contiguous and has one of the types in `integers`."""
@@ -93,11 +93,11 @@ class Arrays:
         return np.asarray(array)
 
     def empty(self, *shape: int) -> Array:
-        return self.xp.empty(shape, dtype=np.float32)
+        return self.xp.empty(shape, _FLOAT32)
 
     def empties(self, count: int, size: int) -> list[Array]:
         """Vectors that each have their own memory."""
-        return [self.empty(size) for _ in range(count)]
+        return [self.empty(size)] if count == 1 else list(map(self.empty, [size] * count))
 
     def zeros(self, *shape: int) -> Array:
         return self.from_host(np.zeros(shape, np.float32))
@@ -113,7 +113,7 @@ class Arrays:
         return self.xp.concatenate(arrays, axis)
 
     def reshaped(self, array: Array, shape: tuple[int, ...]) -> Array:
-        return array.reshape(shape)
+        return array.reshape(*shape)
 
     def transposed(self, array: Array) -> Array:
         """A view with the last two axes exchanged."""

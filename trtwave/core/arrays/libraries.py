@@ -69,8 +69,9 @@ class _Torch(Arrays):
         return array if array.dtype is self.xp.float32 and not array.requires_grad else self.float32(array)
 
     def copy(self, array: Array) -> Array:
-        array = array.detach() if array.requires_grad else array
-        return array.to(self.xp.float32, copy=True, memory_format=self.xp.contiguous_format)
+        if array.dtype is self.xp.float32 and not array.requires_grad and array.is_contiguous():
+            return array.clone()  # It has fewer arguments to parse.
+        return array.detach().to(self.xp.float32, copy=True, memory_format=self.xp.contiguous_format)
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         return self.xp.cat(arrays, axis)
@@ -96,8 +97,10 @@ class _Torch(Arrays):
         return self.xp.empty(*shape, dtype=self.xp.float32, device=self._device)
 
     def empties(self, count: int, size: int) -> list[Array]:
-        first = self.empty(size)
-        return [first, *map(self.xp.empty_like, [first] * (count - 1))]  # It has fewer arguments to parse.
+        vectors = [self.empty(size)]
+        if count > 1:
+            vectors += map(self.xp.empty_like, vectors * (count - 1))  # It has fewer arguments to parse.
+        return vectors
 
     def zeros(self, *shape: int) -> Array:
         return self.empty(*shape).zero_()

@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import byref
-from itertools import repeat
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -32,6 +32,8 @@ _TRANSFORMS = [2**power for power in range(1, launcher.MAX_TRANSFORM.bit_length(
 
 _LIMIT = re.compile(r'^constexpr Limit (\w+)\{"(.+)", (\d+), (\d+)\};', re.MULTILINE)
 
+_new_outcome = partial(tuple.__new__, Outcome)
+"""`Outcome._make` would cost a Python call for each segment."""
 
 Packed = Mapping[str, NDArray[Any]]
 """A model's weights as its kernels read them, by name."""
@@ -172,6 +174,7 @@ class Kernels:
         self.library, self.variant, self._functions = library, variant, library.functions
         self._handle = library.create(weights, device, variant, rows)
         self._run = self._functions.trtwave_vocoder_run
+        self._one_outcome = ctypes.create_string_buffer(launcher.OUTCOME.size)
         self.record = launcher.segment_record(len(library.slots))
 
     def unsupported(self, tactic: int) -> str | None:
@@ -185,13 +188,15 @@ class Kernels:
     def run(
         self, segments: Sequence[Segment], tactic: int, stream: int | None = None, timing: launcher.Timing | None = None
     ) -> list[Outcome]:
-        described = b"".join([segment.described or self.describe(segment) for segment in segments])
-        outcomes = (ctypes.c_char * (launcher.OUTCOME.size * len(segments)))()
-        stream = _LEGACY_STREAM if stream == 0 else stream
-        if status := self._run(self._handle, tactic, described, len(segments), stream, outcomes, timing):
+        count, stream = len(segments), _LEGACY_STREAM if stream == 0 else stream
+        if count == 1:
+            described, outcomes = segments[0].described or self.describe(segments[0]), self._one_outcome
+        else:
+            described = b"".join([segment.described or self.describe(segment) for segment in segments])
+            outcomes = ctypes.create_string_buffer(launcher.OUTCOME.size * count)
+        if status := self._run(self._handle, tactic, described, count, stream, outcomes, timing):
             launcher.check(self._functions, status)
-        # `Outcome._make` would cost a Python call for each segment.
-        return list(map(tuple.__new__, repeat(Outcome), launcher.OUTCOME.iter_unpack(outcomes)))
+        return list(map(_new_outcome, launcher.OUTCOME.iter_unpack(outcomes)))
 
     def time(self, segments: Sequence[Segment], tactic: int) -> float:
         """Runs the segments, and returns the milliseconds from the first kernel's start to the last one's end."""

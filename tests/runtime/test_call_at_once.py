@@ -1,4 +1,4 @@
-"""The shortcut gives what the general path gives, and reads the caller's own memory."""
+"""A call of one short utterance needs no plan, gives the same audio, and reads the arrays where they lie."""
 
 import numpy as np
 import pytest
