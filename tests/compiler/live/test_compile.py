@@ -17,6 +17,7 @@ from tests.support import random_inputs, random_model, snr
 from trtwave.compiler.live import session
 from trtwave.compiler.live.messages import reworded
 from trtwave.errors import EngineError, InputError, TrtwaveError, TrtwaveWarning
+from trtwave.runtime.threads import Helper
 
 pytestmark = pytest.mark.filterwarnings("error:.*(weights have changed|cannot run here):trtwave.TrtwaveWarning")
 
@@ -196,7 +197,7 @@ def test_a_hook_runs_until_it_is_removed(no_build):
 def test_the_second_thread_sees_a_change_while_the_engine_runs():
     module, threads = compiled(Hub(MODEL)), []
     watch = module.infer.serve._state.watch
-    watch._thread, walk = ThreadPoolExecutor(1), watch._rearranged  # As for a module on a GPU.
+    watch._thread, walk = Helper("watch"), watch._rearranged  # As for a module on a GPU.
     watch._rearranged = lambda: threads.append(threading.get_ident()) or walk()
     module.infer(MEL[:1])
     assert len(threads) == 1

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from inspect import BoundArguments, Signature
 from typing import Any, Self
 
@@ -45,18 +45,43 @@ def with_tensors(tree: Any, tensors: Iterable[Any]) -> Any:
 class Call:
     """One call of a method, in the same form whether an argument was given by position, by name or not at all."""
 
-    def __init__(self, bound: BoundArguments) -> None:
-        self.bound, self.arguments = bound, bound.arguments
-        self.tensors = tensors_of(list(self.arguments.values()))
+    def __init__(self, signature: Signature, arguments: dict[str, Any]) -> None:
+        self.signature, self.arguments = signature, arguments
+        self.tensors: list[Tensor] = []
+        for value in arguments.values():
+            self.tensors += (value,) if isinstance(value, Tensor) else tensors_of(value)
 
     @classmethod
     def of(cls, signature: Signature, /, *args: Any, **kwargs: Any) -> Self:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return cls(bound)
+        return cls(signature, bound.arguments)
+
+    @property
+    def bound(self) -> BoundArguments:
+        return BoundArguments(self.signature, self.arguments)
 
     def with_tensors(self, tensors: Iterable[Tensor]) -> Self:
-        return type(self)(BoundArguments(self.bound.signature, with_tensors(self.arguments, tensors)))
+        return type(self)(self.signature, with_tensors(self.arguments, tensors))
 
     def made_to(self, method: Callable[..., Any]) -> Any:
         return method(*self.bound.args, **self.bound.kwargs)
+
+
+class Binder:
+    """`Call.of` for one signature. `Signature.bind` is slow, so it checks each pattern of arguments only once."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature, self._defaults = signature, {name: each.default for name, each in signature.parameters.items()}
+        self._is_fixed = all(
+            each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in signature.parameters.values()
+        )
+        self._valid: set[tuple[object, ...]] = set()
+
+    def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        if (pattern := (len(args), *kwargs)) in self._valid:
+            return Call(self._signature, self._defaults | dict(zip(self._defaults, args, strict=False)) | kwargs)
+        call = Call.of(self._signature, *args, **kwargs)
+        if self._is_fixed:
+            self._valid.add(pattern)
+        return call

@@ -22,7 +22,8 @@ class Checksums:
     def start(self) -> None:
         """Begins a comparison, which must precede each call of `differ`."""
 
-    def differ(self) -> bool:
+    def differ(self, waited: torch.device | None = None) -> bool:
+        """`waited` is a device whose current stream has been waited for since `start`."""
         return not torch.equal(_all_sums(self._groups), self._expected)
 
 
@@ -46,8 +47,9 @@ class GpuChecksums:
     def start(self) -> None:
         self._graph.replay()
 
-    def differ(self) -> bool:
-        torch.cuda.current_stream(self._device).synchronize()
+    def differ(self, waited: torch.device | None = None) -> bool:
+        if waited != self._device:
+            torch.cuda.current_stream(self._device).synchronize()
         return bool(self._flag[0])
 
 

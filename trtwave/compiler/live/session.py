@@ -10,7 +10,7 @@ import torch
 
 from trtwave.bundle.bundle import Bundle
 from trtwave.compiler.cached import cached_build
-from trtwave.compiler.live.calls import Call
+from trtwave.compiler.live.calls import Binder, Call
 from trtwave.compiler.live.gradients import RandomState, with_gradient
 from trtwave.compiler.live.judge import isolated
 from trtwave.compiler.live.messages import Reworded, reword, rewording
@@ -71,7 +71,7 @@ class Session:
         """The engines from before the last change, which may have been a harmless one."""
         self._built, self._refusals, self._hooked = False, 0, False
         self._stand_in = StandIn(target.owner, target.method, self)
-        self._signature = target.signature
+        self._bind = Binder(target.signature)
 
     def install(self, example: Call | None) -> None:
         """Takes the method's place, and builds the engine now if there is an example."""
@@ -84,7 +84,7 @@ class Session:
                 raise
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call, state = Call.of(self._signature, *args, **kwargs), self._state
+        call, state = self._bind(args, kwargs), self._state
         if state and not self._hooked and (engine := state.engine_for(self._target.kind(call), call)):
             (run, changed), noise = state.watch.around(engine.vocoder), _random_state(engine.binding, call)
             try:

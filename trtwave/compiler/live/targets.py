@@ -71,7 +71,7 @@ class Loaded(Target):
     bind: Callable[[nn.Module, str, Spec], OwnBinding]
 
     def first_call(self, example: Any) -> Call:
-        return Call(self.signature.bind_partial())
+        return Call(self.signature, {})
 
     def kind(self, call: Call) -> Hashable:
         return None

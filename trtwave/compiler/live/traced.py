@@ -24,13 +24,14 @@ _CONSTANT = Number, str, bytes, type(None), Enum, torch.dtype, torch.device
 
 def kind_of(call: Call) -> Hashable:
     """What tracing fixes of a call: its containers, its constants, and each tensor's axes and kind of number."""
+    values = call.arguments.values()
+    return (*[_kind_of_leaf(x) if isinstance(x, Tensor) else repr(map_leaves(_kind_of_leaf, x)) for x in values],)
 
-    def describe(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            return leaf.ndim, leaf.is_floating_point()
-        return leaf if isinstance(leaf, _CONSTANT) else type(leaf)
 
-    return repr(map_leaves(describe, list(call.arguments.values())))
+def _kind_of_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return leaf.ndim, leaf.is_floating_point()
+    return leaf if isinstance(leaf, _CONSTANT) else type(leaf)
 
 
 def input_names(call: Call) -> list[str]:
@@ -127,9 +128,10 @@ class TracedBinding(Binding):
         for each in self.draws:
             inputs[each.name] = draw(each, batch, frames, call.tensors[0].device)
         container, shape = self.forms[batch > 1]
-        audio = run(inputs).reshape(shape if batch == 1 else (batch, *shape[1:]))
-        dtype = self.dtype or result_dtype(audio.device, next(self.owner.parameters(), audio).dtype)
-        return with_tensors(container, [audio if audio.dtype == dtype else audio.to(dtype)])
+        audio = run(inputs).reshape(*(shape if batch == 1 else (batch, *shape[1:])))
+        dtype = self.dtype or result_dtype(audio.device, _first_dtype(self.owner) or audio.dtype)
+        audio = audio if audio.dtype == dtype else audio.to(dtype)
+        return audio if isinstance(container, Tensor) else with_tensors(container, [audio])
 
     def _size_of(self, *shapes: torch.Size) -> tuple[int, int] | None:
         """The batch and the frames, if the shapes are those of this decoder's inputs, or of the first of them."""
@@ -140,13 +142,24 @@ class TracedBinding(Binding):
         return (batch, frames) if fit and frames >= self.min_frames and 0 < min(batch, 2) <= len(self.forms) else None
 
 
+def _first_dtype(module: nn.Module) -> torch.dtype | None:
+    """That of `next(module.parameters())`, which takes ten times as long."""
+    for parameter in module._parameters.values():
+        if parameter is not None:
+            return parameter.dtype
+    for layer in module._modules.values():
+        if layer is not None and (dtype := _first_dtype(layer)):
+            return dtype
+    return None
+
+
 def _in_engine_form(port: Port, tensor: Tensor, batch: int) -> Tensor:
     """[batch, channels, length]. It takes no step that it need not, since each costs the host some microseconds."""
     if tensor.requires_grad:
         tensor = tensor.detach()
     if port.time is not None and port.time != tensor.ndim - 1:
         tensor = tensor.movedim(port.time, -1)
-    if tensor.shape[:-1] != (batch, port.channels):
+    if tuple(tensor.shape)[:-1] != (batch, port.channels):
         rows = len(tensor) if port.batched else 1
         tensor = tensor.reshape(rows, port.channels, -1).expand(batch, -1, -1)
     return tensor.float() if tensor.dtype is torch.bool else tensor

@@ -1,9 +1,10 @@
 """Notices any change to a module's layers, settings, hooks and tensors, at a cost that every call can pay."""
 
 import re
+import weakref
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from trtwave.checkpoints.weights import fused, is_bookkeeping
 from trtwave.compiler.live.checksums import Checksums, GpuChecksums
 from trtwave.errors import InputError
 from trtwave.runtime.scheduler import BEFORE_RUN
+from trtwave.runtime.threads import Helper
 
 T = TypeVar("T")
 
@@ -71,8 +73,9 @@ class Watch:
             if alias.numel():
                 by_device.setdefault(alias.device, []).append(alias)
         self._checksums = [(GpuChecksums if each[0].is_cuda else Checksums)(each) for each in by_device.values()]
-        on_gpu = any(device.type == "cuda" for device in by_device)
-        self._thread = ThreadPoolExecutor(1, "trtwave-watch") if on_gpu else None
+        self._thread = Helper("trtwave watch") if any(device.type == "cuda" for device in by_device) else None
+        if self._thread:
+            weakref.finalize(self, self._thread.stop).atexit = False
 
     def changed(self) -> bool:
         return self._rearranged() or self._overwritten()
@@ -86,23 +89,30 @@ class Watch:
         for each in self._checksums:
             each.start()
         rearranged: Callable[[], bool] = self._rearranged
+        waited: torch.device | None = None
 
         def hand_over() -> None:
             """Any earlier, the thread would hold the GIL while the caller has yet to launch its engine."""
             nonlocal rearranged
             BEFORE_RUN.set(None)
             if self._thread:
-                with suppress(RuntimeError):  # The interpreter is exiting, and starts no more work on threads.
-                    rearranged = self._thread.submit(self._rearranged).result
+                answer: SimpleQueue[bool] = SimpleQueue()
+                self._thread.start()
+                self._thread.submit(partial(self._tell_if_rearranged, answer))
+                rearranged = answer.get
 
         def watched(*args: Any, **kwargs: Any) -> T:
+            nonlocal waited
             token = BEFORE_RUN.set(hand_over)
             try:
-                return run(*args, **kwargs)
+                audio = run(*args, **kwargs)
             finally:
                 BEFORE_RUN.reset(token)
+            # The audio is complete, and so is all that came before it on the current stream of its device.
+            waited = getattr(audio, "device", None)
+            return audio
 
-        return watched, lambda: rearranged() or any(each.differ() for each in self._checksums)
+        return watched, lambda: rearranged() or self._differ(waited)
 
     def is_cast_of(self, earlier: "Watch", narrowest: torch.dtype) -> bool:
         """Whether the module was only moved, rid of its weight norm, or cast to a type as exact as `narrowest`."""
@@ -119,7 +129,16 @@ class Watch:
     def _overwritten(self) -> bool:
         for each in self._checksums:
             each.start()
-        return any(each.differ() for each in self._checksums)
+        return self._differ(None)
+
+    def _differ(self, waited: torch.device | None) -> bool:
+        return True in [each.differ(waited) for each in self._checksums]
+
+    def _tell_if_rearranged(self, answer: SimpleQueue[bool]) -> None:
+        try:
+            answer.put(self._rearranged())
+        except Exception:  # The caller then looks again, in their own thread.
+            answer.put(True)
 
     def _rearranged(self) -> bool:
         for index, name in self._derived:
