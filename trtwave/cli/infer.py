@@ -76,14 +76,16 @@ def run(args: argparse.Namespace) -> int:
     bundle = _bundle(args, progress)
     batched = names is not None and find_device(args.device) is not None
     with (
-        processes_for(len(inputs) * batched, __name__) as processes,  # They start while the engine loads.
+        processes_for(len(inputs) * batched) as processes,
         load(bundle, args.backend, args.device, memory_limit=args.memory_limit) as vocoder,
     ):
         wanted = _format(args, vocoder, bundle)
         reader = UtteranceReader.of(vocoder, args, inputs, settings_overrides(args))
         # An encoder stays in this process. It takes far longer than the files, and runs well in threads.
-        with pipeline("Vocoding", len(inputs), progress, None if vocoder.encoder else processes) as files:
-            synthesis = Synthesis(vocoder, names, wanted, args, files, progress)
+        with (
+            pipeline("Vocoding", len(inputs), progress, None if vocoder.encoder else processes) as files,
+            Synthesis(vocoder, names, wanted, args, files, progress) as synthesis,
+        ):
             for group in files.read(inputs, reader, synthesis.share):
                 synthesis(group)
         return files.status

@@ -3,12 +3,13 @@
 import argparse
 import sys
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,8 @@ _FIRST_PIECE = 32
 """Frames, for --stream."""
 _BATCH_SAMPLES = 1 << 22
 """About three minutes of audio. It keeps a GPU busy for much longer than the next batch takes to gather."""
+_BATCHES_AHEAD = 2
+"""One is prepared while the other is on the GPU. The main thread meanwhile hands on the audio of an earlier one."""
 
 
 class _Item(NamedTuple):
@@ -51,10 +54,18 @@ class Synthesis:
     args: argparse.Namespace
     pipeline: Pipeline
     progress: Progress
+    _callers: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_BATCHES_AHEAD, "trtwave batches"))
+    _started: deque[tuple[Sequence[_Item], Future[list[Audio] | None]]] = field(default_factory=deque)
 
-    def __post_init__(self) -> None:
+    def __enter__(self) -> Self:
         # Each mel has been judged whole, which tells more than the vocoder can from a range or from a piece.
         warnings.simplefilter("ignore", MelWarning)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._callers:
+            if kind is None:
+                self._finish_batches()
 
     def share(self, utterances: Sequence[Utterance]) -> float:
         """How much of a batch they fill. The CPU gains nothing from batches, and a listener would wait for them."""
@@ -70,23 +81,42 @@ class Synthesis:
             for item in (_Item(file, each) for each in utterances):
                 alone = self.share([item.utterance]) >= 1 or item.utterance.frames > self.vocoder.max_frames
                 if alone or filled >= 1:
-                    self._run_batch(batch)
+                    self._start_batch(batch)
                     batch, filled = [], 0.0
                 if alone:
+                    self._finish_batches()
                     self._run_alone(item)
                 else:
                     batch.append(item)
                     filled += self.share([item.utterance])
-        self._run_batch(batch)
+        self._start_batch(batch)
 
-    def _run_batch(self, items: Sequence[_Item]) -> None:
-        audios = None
-        with suppress(TrtwaveError, MemoryError):
-            audios = self.vocoder([item.utterance.inputs for item in items], **self._options) if items else []
+    def _start_batch(self, items: Sequence[_Item]) -> None:
+        if items:
+            for item in items:
+                item.file.open += 1
+            self._started.append((items, self._callers.submit(self._vocode_batch, items)))
+            self._finish_batches(_BATCHES_AHEAD)
+
+    def _finish_batches(self, left: int = 0) -> None:
+        while len(self._started) > left:
+            items, audios = self._started.popleft()
+            self._deliver(items, audios.result())
+            for item in items:
+                item.file.open -= 1
+
+    def _vocode_batch(self, items: Sequence[_Item]) -> list[Audio] | None:
+        """None if any of them fails."""
+        try:
+            return list(self.vocoder([item.utterance.inputs for item in items], **self._options))
+        except (TrtwaveError, MemoryError):
+            return None
+
+    def _deliver(self, items: Sequence[_Item], audios: Sequence[Audio] | None) -> None:
         if audios is None:  # Halving finds the utterances at fault, and keeps the others in batches.
-            for half in items[: len(items) // 2], items[len(items) // 2 :]:
-                self._run_alone(half[0]) if len(half) == 1 else self._run_batch(half)
-        elif items:
+            for half in filter(None, (items[: len(items) // 2], items[len(items) // 2 :])):
+                self._run_alone(half[0]) if len(half) == 1 else self._deliver(half, self._vocode_batch(half))
+        else:
             self.pipeline.catch_up(2 * len(items))
             pairs = zip(items, audios, strict=True)
             self.pipeline.later(

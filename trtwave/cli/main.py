@@ -5,6 +5,8 @@ None for success. Only the chosen command's module is imported, and its docstrin
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -38,6 +40,7 @@ COMMANDS = {
 }
 
 _RUN_THE_REFERENCE = ("demo", "build", "verify")
+_YOUNG_OBJECTS = 50_000
 _BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
@@ -46,6 +49,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 for success, 1 for a failed check or build, and 2 for bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale cannot spell is no failure.
+    if argv is None:
+        # The process is ours. Searching the modules for garbage, as they load and at exit, is a third of its start.
+        gc.set_threshold(_YOUNG_OBJECTS)
+        atexit.register(gc.freeze)
     try:
         with _warnings_as_lines():
             status = _run(sys.argv[1:] if argv is None else argv)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from trtwave.audio.inputs import mel_of_recording, recording_settings
 from trtwave.audio.mel_files import is_container
 from trtwave.audio.settings import STYLES, MelSettings, Style, settings_for
-from trtwave.bundle.bundle import Bundle
 from trtwave.cli import console
 from trtwave.cli.output_names import OutputNames
 from trtwave.cli.pipeline import Job, pipeline
@@ -20,7 +19,6 @@ from trtwave.cli.workers import processes_for
 from trtwave.core.files import save_array
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError
-from trtwave.models.registry import spec_of
 
 _SETTINGS = {
     "sample_rate": (["--sampling-rate", "--sampling_rate"], int, "HZ", "the audio's sample rate"),
@@ -67,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     settings = _settings(args)
     names, progress = OutputNames(args.output, ".npy", args.recordings), console.ConsoleProgress()
     count = len(args.recordings)
-    with processes_for(count, __name__) as processes, pipeline("Computing mels", count, progress, processes) as files:
+    with processes_for(count) as processes, pipeline("Computing mels", count, progress, processes) as files:
         for group in files.read(args.recordings, partial(_compute, settings), lambda mel: mel.size / _GROUP_VALUES):
             files.catch_up(_WAITING)
             files.later([Job(file, partial(_write, names.take(file.path), mel)) for file, mel in group])
@@ -90,5 +88,9 @@ def _settings(args: argparse.Namespace) -> MelSettings:
     given = settings_overrides(args) | sizes
     if args.bundle is None:
         return settings_for(**{"style": MelSettings.style} | given)
+    # These are a quarter of the command's start.
+    from trtwave.bundle.bundle import Bundle
+    from trtwave.models.registry import spec_of
+
     bundle = Bundle.open(args.bundle)
     return recording_settings(bundle.manifest.mel if spec_of(bundle).takes_log_mel else None, given)

@@ -44,8 +44,8 @@ class File:
     """Their names, if a failure should say which of several it spoiled."""
     unreported: deque[tuple[str, Attempt | _Pending]] = field(default_factory=deque)
     failures: list[tuple[str, TrtwaveError]] = field(default_factory=list)
-    complete: bool = False
-    """No more work will be added."""
+    open: int = 1
+    """How many may still add work for it: the group that it was read in, and each utterance that an engine has."""
 
     def failure(self) -> TrtwaveError:
         """The worst."""
@@ -68,10 +68,15 @@ class Pipeline:
     """With `processes`, readers and jobs must be picklable."""
 
     def __init__(
-        self, threads: Executor, processes: Executor | None, progress: Progress, advance: Callable[[int], None]
+        self,
+        threads: Executor,
+        processes: Executor | None,
+        count: int,
+        progress: Progress,
+        advance: Callable[[int], None],
     ) -> None:
         self._threads, self._pool, self._progress, self._advance = threads, processes or threads, progress, advance
-        self._chunk = _CHUNK_FILES if processes else 1
+        self._chunk = min(_CHUNK_FILES, count // (2 * WORKERS) + 1) if processes else 1
         self._files: deque[File] = deque()
         self._running: deque[_Pending] = deque()
         self.statuses: list[int] = []
@@ -85,18 +90,19 @@ class Pipeline:
         self, paths: Sequence[Path], reader: Callable[[Path, Progress], T], share: Callable[[T], float] = lambda _: 1
     ) -> Iterator[list[tuple[File, T]]]:
         """The files that could be read, in groups whose shares add up to 1 or more."""
-        group, total = [], 0.0
+        group, files, total = [], [], 0.0
         for index, (path, result) in enumerate(self._read_ahead(paths, reader), 1):
             self._files.append(file := File(path))
+            files.append(file)
             file.unreported.append(("", result._replace(value=None)))
             if not result.failure:
                 group.append((file, result.value))
                 total += share(result.value)
             if total >= 1 or index == len(paths):
                 yield group
-                group, total = [], 0.0
-                for each in self._files:
-                    each.complete = True
+                for each in files:
+                    each.open -= 1
+                group, files, total = [], [], 0.0
                 self._report()
 
     def now(self, file: File, work: Callable[[], T], utterance: str = "") -> T | None:
@@ -172,7 +178,7 @@ class Pipeline:
                     console.warning(f"{file.path}: {doubt}")
                 written += [str(value)] if value else []
                 file.failures += [(utterance, failure)] if failure else []
-            if file.unreported or not file.complete:
+            if file.unreported or file.open:
                 break
             if file.failures:
                 print_written()
@@ -190,7 +196,7 @@ def pipeline(title: str, count: int, progress: Progress, processes: Executor | N
     with warnings.catch_warnings(), progress.step(title, count) as advance:
         prepare_for_attempts()
         try:
-            yield (running := Pipeline(threads, processes, progress, advance))
+            yield (running := Pipeline(threads, processes, count, progress, advance))
             running.catch_up()
         finally:
             threads.shutdown(cancel_futures=True)

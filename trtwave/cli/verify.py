@@ -1,6 +1,7 @@
 """Runs each engine that this machine can run against audio from the PyTorch reference."""
 
 import argparse
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -44,8 +45,11 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--frames-first and --bands-first have no effect without --mel.")
     if args.mel:
         bundle.require_weights()  # A packed bundle is told so even where torch is not installed.
-        from trtwave.cli import verify_mels  # It imports torch, which the golden cases do not need.
+        with ThreadPoolExecutor(1) as thread:
+            weights = thread.submit(lambda: bundle.weights)  # They are hashed meanwhile.
+            from trtwave.cli import verify_mels  # It imports torch, which the golden cases do not need.
 
+        weights.result()
         return verify_mels.run(args, bundle)
     verifier = Verifier(bundle, gpu, full=args.full, min_snr=args.min_snr, progress=console.ConsoleProgress())
     chosen = [engine for engine in bundle.manifest.engines if not args.backend or engine.backend in args.backend]

@@ -4,6 +4,7 @@ import argparse
 import math
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -26,7 +27,7 @@ from trtwave.models.options import read_options
 from trtwave.models.registry import spec_of
 from trtwave.runtime.load import load
 from trtwave.runtime.vocoder import Vocoder
-from trtwave.verify.utterances import Comparer, Expected, Figures
+from trtwave.verify.utterances import Comparer, Expected, Figures, torch_device
 from trtwave.verify.verifier import threshold_of
 
 SAVED = 5
@@ -67,13 +68,13 @@ def run(args: argparse.Namespace, bundle: Bundle) -> int:
     if args.save_audio:  # Neither a missing rate nor a wrong path may wait for the last file.
         rate = bundle.sample_rate
         args.save_audio.mkdir(parents=True, exist_ok=True)
-    progress, comparer = console.ConsoleProgress(), Comparer(bundle, find_device(args.device), sigma)
-    with ExitStack() as stack:
-        engines = []
+    progress, engines = console.ConsoleProgress(), []
+    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
+        loading = thread.submit(Comparer, bundle, torch_device(find_device(args.device)), sigma)
         for backend in dict.fromkeys(args.backend or [None]):
             vocoder = stack.enter_context(load(bundle.root, backend, args.device))
             engines.append(Checked(vocoder, threshold_of(bundle, vocoder) if args.min_snr is None else args.min_snr))
-        read = UtteranceReader.of(vocoder, args, args.mel, {})
+        comparer, read = loading.result(), UtteranceReader.of(vocoder, args, args.mel, {})
         rows = _rows(args.mel, read, comparer, engines, progress)
         saved = _save(args.save_audio, rate, rows, read, comparer, progress) if args.save_audio else []
     failed = [row for row in rows if row.figures.failure]

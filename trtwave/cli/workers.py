@@ -4,10 +4,10 @@ Reading or writing a file is mostly Python, and takes longer than vocoding it. T
 not with itself, so a long list of files gets processes.
 """
 
-import importlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ from trtwave.core.progress import Progress
 from trtwave.errors import TrtwaveError, TrtwaveWarning
 
 WORKERS = max(2, min(8, os.cpu_count() or 1))
-MANY_FILES = 100
+MANY_FILES = 24
 """Fewer would not repay the start of the processes."""
 
 _current = threading.local()
@@ -78,19 +78,18 @@ def prepare_for_attempts() -> None:
 
 
 @contextmanager
-def processes_for(files: int, module: str) -> Iterator[ProcessPoolExecutor | None]:
-    """Processes that start importing `module` at once, or None for a few files or a few cores."""
-    if files < MANY_FILES or WORKERS < 4:
+def processes_for(files: int) -> Iterator[ProcessPoolExecutor | None]:
+    """Processes, or None for a few files. They are forked at once, so call this before any thread or engine starts."""
+    if files < MANY_FILES or sys.platform != "linux":
         yield None
         return
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), _start_process, (module,))
+    pool = ProcessPoolExecutor(WORKERS, multiprocessing.get_context("fork"), _start_process)
     try:
         # They inherit the mask. So a signal stops only the command, which lets them finish the files in hand.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
         try:
-            for _ in range(WORKERS):
-                pool.submit(int)  # The pool starts a process only for work.
+            pool.submit(int)  # The pool starts its processes with its first work.
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         yield pool
@@ -102,9 +101,8 @@ def processes_for(files: int, module: str) -> Iterator[ProcessPoolExecutor | Non
         pool.shutdown(cancel_futures=True)
 
 
-def _start_process(module: str) -> None:
+def _start_process() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    importlib.import_module(module)
     prepare_for_attempts()
 
 

@@ -63,10 +63,10 @@ class Figures(msgspec.Struct, frozen=True):
 
 
 class Comparer:
-    """Holds a bundle's model in PyTorch, on the GPU if torch can use it, and nothing of any utterance."""
+    """Holds a bundle's model in PyTorch, and nothing of any utterance."""
 
-    def __init__(self, bundle: Bundle, gpu: Gpu | None, sigma: float) -> None:
-        model, device = load_checkpoint(bundle.weights), _torch_device(gpu)
+    def __init__(self, bundle: Bundle, device: str, sigma: float) -> None:
+        model = load_checkpoint(bundle.weights)
         self._spec, self._sigma, self._reference = model.spec, sigma, model.reference(device)
         self._half: HalfModel | None = None
         with suppress(InputError):  # A weight is too large for fp16, so the bundle has fp32 engines only.
@@ -168,7 +168,8 @@ def _in_fp16(vocoder: Vocoder, expected: Expected, min_snr: float) -> tuple[Figu
     return figures, [f"in fp16 arithmetic {result.failure}"] if result.failure and vocoder.device is None else []
 
 
-def _torch_device(gpu: Gpu | None) -> str:
+def torch_device(gpu: Gpu | None) -> str:
+    """The GPU, if torch can use it."""
     if gpu is not None and torch_has_cuda():
         with suppress(RuntimeError):  # This torch has no kernels for the GPU.
             return str(torch.ones(1, device=f"cuda:{gpu.index}").add(1).device)

@@ -6,6 +6,7 @@ the file holds, and with what its header states.
 
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, Literal, NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.audio.recordings.joined import TRAILER, XING, is_recording, joined_files
+from trtwave.audio.styles import FULL_SCALE
 from trtwave.errors import InputError
 
 _OPTIONS = {
@@ -110,13 +112,14 @@ def _blocks(container: av.container.InputContainer, stream: av.AudioStream, file
     if codec.name.startswith("pcm_") and not TRAILER.match(file, end):
         packets.append(av.Packet(file[end:]))  # The recorder stopped before it wrote the final size.
     name = None if codec.name == "pcm_s16le" else codec.codec.long_name.partition(" (")[0]
-    count, converters = 0, dict[Source, av.AudioResampler]()
+    count, converters = 0, defaultdict[Source, av.AudioResampler](lambda: av.AudioResampler("flt"))
     for frame in (frame for packet in [*packets, None] for frame in codec.decode(packet)):
         source = Source(index, frame.sample_rate, frame.layout.nb_channels, name)
-        if source not in converters:
-            converters[source] = av.AudioResampler("flt")
-        for converted in converters[source].resample(frame):
-            yield Block(source, np.asarray(converted.to_ndarray(), np.float32).reshape(-1, source.channels))
+        if frame.format.name == "s16":  # Setting up FFmpeg's converter would take longer than decoding.
+            parts = [np.multiply(frame.to_ndarray(), 1 / FULL_SCALE, dtype=np.float32)]
+        else:
+            parts = [np.asarray(each.to_ndarray(), np.float32) for each in converters[source].resample(frame)]
+        yield from (Block(source, each.reshape(-1, source.channels)) for each in parts)
         count += frame.samples
     if _states_more(stream, file, count, first) or _breaks_off(file, bytes(packets[-1]) if mpeg else None):
         raise InputError(_CUT)
