@@ -21,8 +21,10 @@ from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import BuildError
 from trtwave.models.deployable import layers
 from trtwave.models.interface import Model, Spec
+from trtwave.verify.unplanned import unplanned
 
 FP16_MAX = 65504.0
+_WITHIN_ONE = torch.tanh, torch.sigmoid
 
 
 class Headroom(NamedTuple):
@@ -53,12 +55,17 @@ class HalfModel:
     def __init__(self, model: Model[Spec], device: str = "cpu") -> None:
         self._module, self._running = model.deployable("fp16").to(device), ["the model"]
         for name, layer in layers(self._module):
-            layer.register_forward_pre_hook(partial(_enter, self._running, name))
-            layer.register_forward_hook(partial(_leave, self._running), always_call=True)
+            layer.forward = partial(_named, self._running, name, layer.forward)  # Hooks take several times as long.
 
     def __call__(self, inputs: Inputs) -> tuple[NDArray[np.float32], Headroom]:
         with _Meter(self._running) as meter:
             audio = self._module.infer(**inputs)
+        return audio, meter.headroom()
+
+    def run(self, tensors: Mapping[str, Tensor]) -> tuple[Tensor, Headroom]:
+        """For a batch that is on the model's device already, since a copy would wait for the GPU's earlier work."""
+        with _Meter(self._running) as meter:
+            audio = self._module(**tensors)
         return audio, meter.headroom()
 
 
@@ -73,12 +80,12 @@ def check_fp16(model: Model[Spec], golden: Sequence[Case], min_snr: float, progr
     return headroom
 
 
-def _enter(running: list[str], name: str, *_: object) -> None:
+def _named(running: list[str], name: str, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     running.append(name)
-
-
-def _leave(running: list[str], *_: object) -> None:
-    running.pop()
+    try:
+        return forward(*args, **kwargs)
+    finally:
+        running.pop()
 
 
 class _Meter(TorchFunctionMode):
@@ -94,12 +101,10 @@ class _Meter(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         if func in (torch.conv1d, torch.conv_transpose1d) and _is_half(args[0]):
-            # Most CPUs have no fp16 arithmetic, and torch's own fp16 convolution is then many times slower.
-            wide = func(*(each.float() if _is_half(each) else each for each in args), **kwargs or {})
-            self._record(wide)
+            self._record(wide := _in_fp32(func, args, kwargs or {}))
             return wide.half()
-        result = func(*args, **kwargs or {})
-        if _is_half(result) and result._base is None:
+        result = unplanned(func, args, kwargs or {})
+        if _is_half(result) and result._base is None and func not in _WITHIN_ONE:
             self._record(args[0] if func in (Tensor.to, Tensor.half) else result)
         return result
 
@@ -114,6 +119,17 @@ class _Meter(TorchFunctionMode):
         past = np.flatnonzero(~(peaks <= FP16_MAX))
         index = int(past[0] if past.size else peaks.argmax())
         return Headroom(float(peaks[index]), self._layers[index])
+
+
+def _in_fp32(convolve: Callable[..., Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
+    """Sums an fp16 convolution in fp32. TF32 holds every fp16 value, so a GPU may use it here and round nothing."""
+    matmul = torch.backends.cuda.matmul
+    allowed, matmul.allow_tf32 = matmul.allow_tf32, True
+    try:
+        wide: Tensor = unplanned(convolve, [each.float() if _is_half(each) else each for each in args], kwargs)
+    finally:
+        matmul.allow_tf32 = allowed
+    return wide
 
 
 def _is_half(value: object) -> bool:

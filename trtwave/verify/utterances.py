@@ -1,15 +1,15 @@
 """Compares engines with the PyTorch reference on the user's own inputs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.overrides import TorchFunctionMode
 
 from trtwave.audio.mel import mel_with
 from trtwave.audio.settings import MelSettings
@@ -18,12 +18,15 @@ from trtwave.bundle.cases import Case, Inputs, stacked
 from trtwave.bundle.scoring import score
 from trtwave.core.gpu import Gpu
 from trtwave.errors import InputError, TrtwaveError
+from trtwave.models.interface import Model, Spec
+from trtwave.models.reference import without_onednn
 from trtwave.models.registry import load_checkpoint
 from trtwave.runtime.checks import invalid_values
 from trtwave.runtime.inputs import EngineForm, InputReader, cut
 from trtwave.runtime.vocoder import Vocoder
 from trtwave.verify.fp16 import HalfModel, Headroom
 from trtwave.verify.shapes import torch_has_cuda
+from trtwave.verify.unplanned import Unplanned
 
 Audio = NDArray[np.float32]
 
@@ -66,11 +69,11 @@ class Comparer:
     """Holds a bundle's model in PyTorch, and nothing of any utterance."""
 
     def __init__(self, bundle: Bundle, device: str, sigma: float) -> None:
-        model = load_checkpoint(bundle.weights)
-        self._spec, self._sigma, self._reference = model.spec, sigma, model.reference(device)
-        self._half: HalfModel | None = None
-        with suppress(InputError):  # A weight is too large for fp16, so the bundle has fp32 engines only.
-            self._half = HalfModel(model, device)
+        model, thread = load_checkpoint(bundle.weights), ThreadPoolExecutor(1)
+        self._spec, self._sigma, self._device = model.spec, sigma, device
+        self._half = thread.submit(_half_model, model, device)  # It is first needed after the reference has run.
+        thread.shutdown(wait=False)
+        self._reference = model.reference(device)
 
     def expected(self, given: Inputs) -> Expected:
         """`given` is one utterance in the engine form. One thread at a time may call this."""
@@ -82,19 +85,22 @@ class Comparer:
             raise InputError(f"{reader.subject()} has {frames} frames, and this voice needs {spec.min_frames} or more.")
         hop = spec.hop
         audio, half, headrooms = np.empty(frames * hop, np.float32), np.empty(frames * hop, np.float32), []
-        with torch.backends.cudnn.flags(enabled=False), _Unplanned():
+        with torch.backends.cudnn.flags(enabled=False), without_onednn(), torch.inference_mode():
             for start, kept, stop in self._windows(frames):
                 inputs = cut(spec, given, start, stop) | spec.draw(SEED, self._sigma, stop - start, start)
                 source = slice((kept.start - start) * hop, (kept.stop - start) * hop)
                 target = slice(kept.start * hop, kept.stop * hop)
-                audio[target] = self._reference.infer(**inputs)[source]
-                if self._half:
-                    rounded, headroom = self._half(inputs)
-                    half[target] = rounded[source]
+                tensors = {name: torch.tensor(array[None], device=self._device) for name, array in inputs.items()}
+                with Unplanned():
+                    exact = self._reference(**tensors)  # A GPU computes this while the fp16 model is being launched.
+                if half_model := self._half.result():
+                    rounded, headroom = half_model.run(tensors)
+                    half[target] = rounded[0, source].cpu().numpy()
                     headrooms.append(headroom)
+                audio[target] = exact[0, source].cpu().numpy()
         least = min(headrooms, key=lambda each: each.db, default=None)
         case = Case("mel", stacked([given]), audio[None], spec.lead.name)
-        return Expected(case, half if self._half else None, least)
+        return Expected(case, half if headrooms else None, least)
 
     def compare(self, vocoder: Vocoder, expected: Expected, min_snr: float) -> tuple[Figures, Audio | None]:
         """Runs the engine as a deployment would, drawing its own noise. There is no audio if it refuses the input."""
@@ -124,24 +130,10 @@ class Comparer:
             yield spec.aligned(start), kept, min(frames, kept.stop + field.right)
 
 
-class _Unplanned(TorchFunctionMode):
-    """Steers torch's own convolutions, which stand in for cuDNN's, around their two slow cases.
-
-    cuDNN plans every convolution anew for each length, which takes several times as long as running it.
-    """
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func is torch.conv1d and len(args) > 2 and args[2] is not None:
-            # With a dilation, torch would fill in the bias by one launch for each channel.
-            signal, weight, bias, *settings = args
-            return func(signal, weight, None, *settings, **kwargs).add_(bias[:, None])
-        if func is torch.conv_transpose1d and kwargs.get("groups", args[6] if len(args) > 6 else 1) > 1:
-            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # torch would run each group by itself.
-                return func(*args, **kwargs)
-        return func(*args, **kwargs)
+def _half_model(model: Model[Spec], device: str) -> HalfModel | None:
+    with suppress(InputError):  # A weight is too large for fp16, so the bundle has fp32 engines only.
+        return HalfModel(model, device)
+    return None
 
 
 def mel_of(vocoder: Vocoder, audio: Audio) -> NDArray[np.float32]:
