@@ -18,7 +18,7 @@ def head(shape, last="Relu", bias=("b",), opset=15, **settings):
     return Source.of(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), weights)
 
 
-@pytest.mark.parametrize("channels", [(24, 12), (12, 24)])
+@pytest.mark.parametrize("channels", [(24, 12), (12, 24), (80, 80)])
 @pytest.mark.parametrize(
     ("taps", "settings"),
     [
@@ -28,8 +28,9 @@ def head(shape, last="Relu", bias=("b",), opset=15, **settings):
         (4, {"pads": [6, 0], "dilations": [2], "strides": [1]}),
     ],
 )
-def test_a_dense_convolution_becomes_a_product_with_the_same_result(channels, taps, settings):
-    original = head((*channels, taps), **settings)
+def test_a_dense_or_depthwise_convolution_becomes_a_product_with_the_same_result(channels, taps, settings):
+    groups = 80 if channels == (80, 80) else 1
+    original = head((channels[0], channels[1] // groups, taps), group=groups, **settings)
     rewritten = with_products(original)
     assert "Conv" not in {node.op_type for node in rewritten.proto.graph.node}
     assert "w" not in rewritten.weights

@@ -104,6 +104,7 @@ class Encoder:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Its errors reach the caller as exceptions.
+        options.enable_mem_pattern = False  # It would work out a pattern for each length, and keep them all.
         options.intra_op_num_threads = onnxruntime_threads()
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

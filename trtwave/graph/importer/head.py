@@ -17,7 +17,7 @@ _END = np.iinfo(np.int64).max
 
 
 def with_products(head: Source) -> Source:
-    """The head with each dense 1-D convolution written as a matrix product, which changes its rounding.
+    """The head with its dense and depthwise 1-D convolutions written as products, which changes their rounding.
 
     A head that takes a sine stays as it is: a running phase, such as Kokoro's, amplifies any change in rounding.
     """
@@ -28,7 +28,7 @@ def with_products(head: Source) -> Source:
     del proto.graph.node[:]
     for node in head.proto.graph.node:
         settings = {each.name: helper.get_attribute_value(each) for each in node.attribute if node.op_type == "Conv"}
-        if node.op_type == "Conv" and np.ndim(weights.get(node.input[1])) == 3 and _is_dense(settings):
+        if node.op_type == "Conv" and _is_taken(np.shape(weights.get(node.input[1], ())), settings):
             _add_product(proto.graph, weights, node, settings)
         else:
             proto.graph.node.append(node)
@@ -36,9 +36,11 @@ def with_products(head: Source) -> Source:
     return Source(proto, {name: weight for name, weight in weights.items() if name in read})
 
 
-def _is_dense(settings: dict[str, Any]) -> bool:
-    plain = {"group": 1, "strides": [1], "auto_pad": b"NOTSET"}
-    return all(settings.get(name, value) == value for name, value in plain.items())
+def _is_taken(shape: tuple[int, ...], settings: dict[str, Any]) -> bool:
+    if len(shape) != 3 or settings.get("strides", [1]) != [1] or settings.get("auto_pad", b"NOTSET") != b"NOTSET":
+        return False
+    groups = settings.get("group", 1)
+    return bool(groups == 1 or shape[:2] == (groups, 1))
 
 
 def _add_product(
@@ -68,7 +70,10 @@ def _add_product(
     rows = node("Transpose", signal, perm=[0, 2, 1])
     if before or after:
         rows = node("Pad", rows, constant([0, before, 0, 0, after, 0]))
-    if taps > 1 and outputs < inputs:
+    if settings.get("group", 1) > 1:  # Left as a Conv, it would keep the transposes on both sides.
+        weights |= {f"{result}/tap{tap}": weights[weight][:, 0, tap].copy() for tap in range(taps)}
+        rows = node("Sum", *(node("Mul", shifted(rows, tap, 0, outputs), f"{result}/tap{tap}") for tap in range(taps)))
+    elif taps > 1 and outputs < inputs:
         rows = product(rows, weights[weight].transpose(1, 2, 0).reshape(inputs, -1))
         rows = node("Sum", *(shifted(rows, tap, tap * outputs, outputs) for tap in range(taps)))
     else:
