@@ -1,15 +1,19 @@
 """Padded batches, other sample rates and encodings, and denoising after the fact."""
 
+import warnings
+
 import numpy as np
 import pytest
 import soxr
 import torch
 
-from tests.runtime.support import Echo, cut, echoed, vocoder_on
+from tests.runtime.support import Echo, cut, echoed, eventually, vocoder_on
 from tests.support import random_inputs, snr
+from trtwave.audio.delivery.converter import Converter
 from trtwave.audio.delivery.encodings import encode
 from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.waveglow.spec import WaveGlowSpec
+from trtwave.models.workload import repeated
 
 pytestmark = pytest.mark.filterwarnings("error::trtwave.errors.TrtwaveWarning")
 
@@ -116,3 +120,25 @@ def test_a_decoders_latents_draw_no_warning_and_noise_means_nothing_to_it(echo, 
     assert np.array_equal(vocoder(latents, z=latents), vocoder(latents))
     with pytest.raises(InputError, match="its own encoder"):
         vocoder.mel(np.zeros(999))
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_utterances_are_converted_while_the_engine_runs_later_ones(speech, monkeypatch, stacked):
+    engine, batches, convert = Echo(gap=4), [], Converter._whole_rows
+    monkeypatch.setattr(Converter, "_whole_rows", lambda *given: batches.append(len(engine.groups)) or convert(*given))
+    lengths = [500, 900, 30, 700, 400, 1]
+    mels = np.stack([repeated(speech, 900, 7 * row) for row in range(6)]) / 7
+
+    def run(segments, stream=None, run=engine.run):
+        eventually(lambda: batches or len(engine.groups) < 6)
+        return run(segments, stream)
+
+    engine.run, vocoder = run, vocoder_on(engine, 1, 450)
+    given = mels if stacked else [mel[:, :length] for mel, length in zip(mels, lengths, strict=True)]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        audios = vocoder(given, lengths=lengths, sample_rate=48000, encoding="int16")
+    wanted = [soxr.resample(echoed(mel[:, :length]), 22050, 48000) for mel, length in zip(mels, lengths, strict=True)]
+    assert min(batches) < len(engine.groups)
+    for own, audio in zip(wanted, audios, strict=True):
+        assert np.array_equal(encode(own, "int16"), audio[: len(own)])
+    assert str(caught[-1].message).startswith(f"{sum(np.count_nonzero(abs(own) > 1) for own in wanted):,} samples")

@@ -33,6 +33,8 @@ class Work:
     outcomes: list[Outcome] = field(default_factory=list)
     """Of the segments that have run."""
     error: BaseException | None = None
+    progress: Callable[[], object] | None = None
+    """Called by the thread that runs the engine, after each batch but its last."""
     wake: Callable[[], object] | None = None
     """Called once, from any thread, when work that was queued has ended."""
 

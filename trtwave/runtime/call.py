@@ -15,7 +15,7 @@ from trtwave.models.options import Floats, Seeds, are_plain, fresh_seed, read_op
 from trtwave.models.segment import ArrayBuffer, Buffer, Segment
 from trtwave.runtime.checks import saturation_notice
 from trtwave.runtime.inputs import Given
-from trtwave.runtime.planner import Job, Planner
+from trtwave.runtime.planner import Job, Plan, Planner
 from trtwave.runtime.threads import in_thread
 
 
@@ -115,6 +115,8 @@ class Call:
                     needed = planner.context_for(context, own.denoise)
                     jobs.append(Job(arrays, inputs, audio, row, (own,), (0,), 0, stop, stop, needed, overhang))
             self._plan = planner.plan(jobs)
+        if self._converter and len(jobs) > 1:
+            self._plan.progress = _EarlyConversion(self._converter, self._plan, jobs, spec.hop)
 
     def run(self, began: float) -> Array:
         """`began` is when the call was made, by `time.monotonic`."""
@@ -188,6 +190,22 @@ class Call:
         if len(kinds := {given.owner for given in givens}) > 1:
             raise InputError(f"The list mixes {' and '.join(sorted(map(str, kinds)))}. Keep to one kind of array.")
         return givens
+
+
+class _EarlyConversion:
+    """Hands each utterance to the converter once its last window has run, so that converting overlaps the engine."""
+
+    def __init__(self, converter: Converter, plan: Plan, jobs: Sequence[Job], hop: int) -> None:
+        self._converter, self._outcomes, self._jobs, self._hop = converter, plan.outcomes, jobs, hop
+        ends = {id(job): end for end, job in enumerate(plan.jobs, 1)}
+        self._waiting = sorted(((ends[id(job)], index) for index, job in enumerate(jobs)), reverse=True)
+
+    def __call__(self) -> None:
+        rows: dict[int, Array] = {}
+        while self._waiting and self._waiting[-1][0] <= len(self._outcomes):
+            job = self._jobs[index := self._waiting.pop()[1]]
+            rows[index] = (job.out if job.row is None else job.out[job.row])[: job.frames * self._hop]
+        self._converter.begin(rows)
 
 
 def _read_lengths(value: Any, padded: Sequence[int]) -> list[int]:

@@ -210,8 +210,11 @@ class Scheduler:
         for work, own in batch:
             found = outcomes[start : (start := start + len(own))]
             work.outcomes += found
-            if work.whole and not work.ended and not all(each.audio_finite for each in found):
-                del work.segments[len(work.outcomes) :]  # Its caller will raise, so the rest need not run.
+            if work.whole and not work.ended:
+                if not all(each.audio_finite for each in found):
+                    del work.segments[len(work.outcomes) :]  # Its caller will raise, so the rest need not run.
+                elif work.progress:
+                    work.progress()
 
     def _run_engine(self, segments: Sequence[Segment], stream: int | None) -> list[Outcome]:
         with self._running, NATIVE_CODE:

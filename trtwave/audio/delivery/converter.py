@@ -1,7 +1,7 @@
 """Resamples and encodes an engine's audio, whole or as it comes. Several utterances are converted in parallel."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
-from trtwave.audio.delivery.parallel import in_shares
+from trtwave.audio.delivery.parallel import begin, in_shares
 from trtwave.audio.delivery.resamplers import Audio, Resampler, advance, in_step, soxr
 from trtwave.core.shutdown import NATIVE_CODE
 
 _ENCODED_TOGETHER = 32
 _SHORT = 4096
 """A shorter piece counts as this many samples. Most are first or last ones, where the resampler has more to do."""
+
+_Converted = tuple[NDArray[Any], int]
+"""A row in the wanted format, and how many of its samples saturate."""
 
 
 class Converter:
@@ -27,6 +30,7 @@ class Converter:
         self.resampler = Resampler((voice_rate, rate)) if voice_rate and rate and wanted.resamples else None
         self.saturated = 0
         """Samples so far that an integer encoding has held at full scale."""
+        self._begun: list[tuple[Sequence[int], Callable[[], list[_Converted]]]] = []
 
     def piece(self, audio: Audio, last: bool) -> NDArray[Any]:
         """The next piece of a stream. The resampler holds some audio back until the last one."""
@@ -41,13 +45,23 @@ class Converter:
         rows = [row for audio in audios for row in np.atleast_2d(audio)]
         if lengths:
             rows = [row[:length] for row, length in zip(rows, lengths, strict=True)]
+        results: dict[int, _Converted] = {}
+        rest = sorted(set(range(len(rows))).difference(*[indices for indices, _ in self._begun]))
+        self.begin({index: rows[index] for index in rest}, joins=True)
         with NATIVE_CODE:
-            results = in_shares(self._whole_rows, rows, sum(map(len, rows)))
-        self.saturated += sum(saturated for _, saturated in results)
-        parts = (part for part, _ in results)
+            while self._begun:
+                indices, result = self._begun.pop()
+                results.update(zip(indices, result(), strict=True))
+        self.saturated += sum(saturated for _, saturated in results.values())
+        parts = (results[index][0] for index in range(len(rows)))
         return [self._padded([next(parts) for _ in np.atleast_2d(audio)], audio.shape) for audio in audios]
 
-    def _whole_rows(self, rows: Sequence[Audio]) -> list[tuple[NDArray[Any], int]]:
+    def begin(self, rows: Mapping[int, Audio], joins: bool = False) -> None:
+        """Has other threads start on some rows of the next call of `many`, by their indices among all of its rows."""
+        audios = list(rows.values())
+        self._begun.append((list(rows), begin(self._whole_rows, audios, sum(map(len, audios)), joins)))
+
+    def _whole_rows(self, rows: Sequence[Audio]) -> list[_Converted]:
         voice_rate, rate, encoding = self.format
         resampled = (soxr().resample(row, voice_rate, rate) if self.format.resamples else row for row in rows)
         return [(encode(row, encoding), _saturated(row, self.format)) for row in resampled]

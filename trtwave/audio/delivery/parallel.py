@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import TypeVar
 
 _MAXIMUM_THREADS = 8
@@ -16,22 +17,32 @@ R = TypeVar("R")
 
 def in_shares(function: Callable[[Sequence[T]], list[R]], items: Sequence[T], samples: int) -> list[R]:
     """`function(items)`, made of calls on shares of them. `samples` is the size of the whole job."""
-    threads = min(len(items), samples // _SAMPLES_PER_THREAD, _MAXIMUM_THREADS)
-    if threads < 2 or (threads := min(threads, len(os.sched_getaffinity(0)))) < 2:
-        return function(items)
+    return begin(function, items, samples, joins=True)()
+
+
+def begin(
+    function: Callable[[Sequence[T]], list[R]], items: Sequence[T], samples: int, joins: bool = False
+) -> Callable[[], list[R]]:
+    """Starts `in_shares`, and returns what waits for its result. A caller who `joins` does one share while waiting."""
+    count = min(len(items), samples // _SAMPLES_PER_THREAD, _MAXIMUM_THREADS)
+    if count <= joins or (count := min(count, len(os.sched_getaffinity(0)))) <= joins:
+        return partial(function, items)
     # Every n-th item, so that a list that is sorted by length is still shared evenly.
-    shares = [items[start::threads] for start in range(threads)]
-    try:
-        others = [_pool().submit(function, share) for share in shares[1:]]
-    except RuntimeError:  # The pool takes no work once the main thread has returned.
-        return function(items)
-    results = [function(shares[0]), *(future.result() for future in others)]
-    return [results[index % threads][index // threads] for index in range(len(items))]
+    shares: list[Callable[[], list[R]]] = [partial(function, items[start::count]) for start in range(count)]
+    with suppress(RuntimeError):  # The pool takes no work once the main thread has returned.
+        for index in range(joins, count):
+            shares[index] = _pool().submit(shares[index]).result
+
+    def result() -> list[R]:
+        results = [share() for share in shares]
+        return [results[index % count][index // count] for index in range(len(items))]
+
+    return result
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MAXIMUM_THREADS - 1, "trtwave converter")
+    return ThreadPoolExecutor(_MAXIMUM_THREADS, "trtwave converter")
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
