@@ -15,7 +15,9 @@ def head(shape, last="Relu", bias=("b",), opset=15, **settings):
     nodes = [helper.make_node("Conv", ["x", "w", *bias], ["h"], **settings), helper.make_node(last, ["h"], ["y"])]
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", None, None]) for name in "xy")
     graph = helper.make_graph(nodes, "head", [x], [y])
-    return Source.of(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), weights)
+    return Source.of(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), weights
+    ).part(["y"])
 
 
 @pytest.mark.parametrize("channels", [(24, 12), (12, 24), (80, 80)])
