@@ -1,12 +1,14 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests.support import random_inputs, snr
-from trtwave.errors import BusyError, InputError
+from trtwave.errors import BusyError, InputError, TrtwaveError
 from trtwave.runtime.scheduler import Scheduler
+from trtwave.runtime.vocoder import Vocoder
 from trtwave.serve import sequences as module
 from trtwave.serve.request import Place, Request
 from trtwave.serve.sequences import Sequences
@@ -24,11 +26,21 @@ def run(bundle, vocoder):
     async def main(scenario):
         async def send(frames, *place, seed=0, scale=1):
             request = Request.read({"mel": scale * mel(vocoder, frames), "seed": np.uint64([[seed]])})
-            return (await sequences.answer(Place(*place), request, time.monotonic())).audio
+            answer = asyncio.get_running_loop().create_future()
+            caller = SimpleNamespace(place=Place(*place), arrived=time.monotonic(), answer=answer.set_result)
+            try:
+                sequences.take(caller, request)
+            except TrtwaveError:
+                sequences.abandon(caller.place)
+                raise
+            if isinstance(await answer, Exception):
+                raise answer.result()
+            return answer.result()
 
         voices = Voices({"voice": bundle.root}, "cpu", print)
         sequences = Sequences(voices)
         await scenario(send, sequences)
+        await asyncio.wait_for(asyncio.gather(*sequences._tasks), 60)
         assert (len(sequences), voices.usage()["voice"].open_streams) == (0, 0)
         await voices.close()
 
@@ -40,7 +52,7 @@ def test_sequences_are_bounded_and_idle_ones_make_room(run, monkeypatch):
         await send(1, "a", True)
         with pytest.raises(BusyError, match="full"):
             await send(1, "b", True)
-        await sequences.tend()
+        sequences.tend()
         with pytest.raises(InputError, match="'a' has ended"):
             await send(1, "a")
         assert (await send(1, "b", True, True)).shape == (1, 256)
@@ -68,6 +80,28 @@ def test_the_chunks_behind_a_refused_one_get_no_audio(run, fault, cause):
         assert cause in str(answers[1])
         assert "has ended" in str(answers[2])
 
+    run(scenario)
+
+
+@pytest.mark.parametrize("bad", [None, 0, 3])
+def test_chunks_that_come_together_are_pushed_as_one_and_a_bad_one_fails_alone(run, vocoder, monkeypatch, bad):
+    async def scenario(send, sequences):
+        async def step(frames, *place, bad=None):
+            sent = [send(frames, seed + 1, *place, seed=seed, scale=np.nan if seed == bad else 1) for seed in range(6)]
+            return await asyncio.gather(*sent, return_exceptions=True)
+
+        answers = [await step(30, True), await step(16, bad=bad), await step(0), await step(17, False, True)]
+        for seed, pieces in enumerate(zip(*answers, strict=True)):
+            if seed == bad:
+                assert str(pieces[1]).startswith("The mel holds NaN")
+                assert all("has ended" in str(each) for each in pieces[2:])
+            else:
+                assert snr(vocoder(whole, seed=seed), np.concatenate(pieces, -1)) > 80
+        assert sizes[1:] == [6, *[6 if bad is None else 5] * 2]
+
+    sizes, real = [], Vocoder.apush_many
+    monkeypatch.setattr(Vocoder, "apush_many", lambda *given: sizes.append(len(given[1])) or real(*given))
+    whole = np.concatenate([mel(vocoder, frames) for frames in (30, 16, 17)], -1)
     run(scenario)
 
 
@@ -100,9 +134,9 @@ def test_an_id_that_two_clients_used_is_free_again_once_they_have_stopped(run, m
         for _ in range(2):
             with pytest.raises(InputError, match="both clients"):
                 await send(1, 1, True)
-            await sequences.tend()
+            sequences.tend()
         monkeypatch.setattr(module, "IDLE_SECONDS", 0)
-        await sequences.tend()
+        sequences.tend()
         assert (await send(1, 1, True, True)).shape == (1, 256)
 
     run(scenario)

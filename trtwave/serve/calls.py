@@ -10,33 +10,32 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 import triton_python_backend_utils as triton
-from numpy.typing import NDArray
 
 from trtwave.errors import BusyError, InputError
 from trtwave.serve.catalog import VOICE
 from trtwave.serve.config import OUTPUTS
 from trtwave.serve.host import take_array
 from trtwave.serve.metrics import CODES, FIRST_AUDIO, REQUEST, Metrics
-from trtwave.serve.request import Place, Request, read_shared
+from trtwave.serve.request import Audio, Place, Request, read_shared
 
-Audio = NDArray[Any]
-"""[rows, samples], in the encoding that was asked for."""
+Result = Audio | Exception | None
+"""What the last response to a request holds."""
 
 _CODE_OF = dict(zip((InputError, BusyError, CancelledError, Exception), CODES, strict=True))
 _SENDERS = 4
-"""Threads that talk to Triton. Each message waits for a round trip to its process."""
-_BUSY_CALLS, _GATHER_SECONDS = 8, 0.002
-"""With this many calls pending, the engine has a queue anyway. New calls then start together, at this interval, and so
-share the CPU's work of planning a batch."""
+"""Threads that send last responses, and as many again for pieces. Each send waits for a round trip to Triton."""
+_BUSY_CALLS = 16
+"""With this many calls pending, the engine has a queue, so new calls lose little by waiting for each other."""
 
 
 class Call:
     """One request, until its last response has been sent."""
 
-    def __init__(self, taken: Any, arrived: float, outbox: ThreadPoolExecutor, metrics: Metrics) -> None:
+    def __init__(self, taken: Any, arrived: float, calls: "Calls") -> None:
         flags = taken.flags()
         self.place = Place(
             taken.correlation_id(),
@@ -50,7 +49,7 @@ class Call:
         """The label of its metrics. It stays empty if the request names no voice of this server."""
         self._tensors = {tensor.name(): take_array(tensor) for tensor in taken.inputs()}
         self._outputs, self._sender = taken.requested_output_names(), taken.get_response_sender()
-        self._outbox, self._metrics = outbox, metrics
+        self._calls, self._metrics = calls, calls.metrics
 
     @property
     def asked_voice(self) -> str | None:
@@ -62,14 +61,21 @@ class Call:
 
     async def send(self, audio: Audio) -> bool:
         """Sends a piece that is not the last response, and returns whether the client is still there."""
-        return await asyncio.wrap_future(self._outbox.submit(self._send_piece, audio))
+        return await asyncio.wrap_future(self._calls.pool.submit(self._send_piece, audio))
 
     async def is_cancelled(self) -> bool:
-        return bool(await asyncio.wrap_future(self._outbox.submit(self._sender.is_cancelled)))
+        return bool(await asyncio.wrap_future(self._calls.pool.submit(self._sender.is_cancelled)))
 
-    def finish(self, result: Audio | Exception | None) -> None:
-        """Sends the last response, and waits until Triton has taken it."""
-        self._tensors, final = {}, triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+    def answer(self, result: Result) -> None:
+        """Queues the last response."""
+        if isinstance(result, Exception):
+            result = result.with_traceback(None)  # Its frames would hold the request's tensors in a cycle.
+        self._tensors = {}
+        self._calls.answers.put((self, result))
+
+    def send_last(self, result: Result) -> None:
+        """Returns when Triton has taken the response."""
+        final = triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
         try:
             if isinstance(result, Exception):
                 code = next(code for kind, code in _CODE_OF.items() if isinstance(result, kind))
@@ -92,7 +98,7 @@ class Call:
         if audio is None:
             self._sender.send(None, flags)
         else:
-            self._sender.send(triton.InferenceResponse([triton.Tensor(OUTPUTS[audio.dtype.name][0], audio)]), flags)
+            self._sender.send(triton.InferenceResponse([triton.Tensor(OUTPUTS[audio.dtype][0], audio)]), flags)
             if self.began is not None:
                 self._metrics.observe(FIRST_AUDIO, self.voice, now - self.began)
                 self.began = None
@@ -100,70 +106,97 @@ class Call:
             self._metrics.observe(REQUEST, self.voice, now - self.arrived)
 
 
-Answer = Callable[[Call], Awaitable[Audio | None]]
-"""Gives the audio of a call's last response, if it is to have any."""
-
-
 class Calls:
-    """Admits requests, and answers each in a task of an event loop that runs in a thread of its own."""
+    """Admits requests, starts them in an event loop that has a thread of its own, and sends their answers."""
 
-    def __init__(self, limit: int, answer: Answer, refused: Answer, metrics: Metrics) -> None:
-        """`refused` hears, in the loop and in turn, of each request for which there is no room."""
-        self._limit, self._answer, self._refused, self._metrics = limit, answer, refused, metrics
+    def __init__(
+        self,
+        limit: int,
+        gather_seconds: float,
+        start: Callable[[Call], None],
+        refused: Callable[[Call], None],
+        metrics: Metrics,
+    ) -> None:
+        """In the loop and in order, each call goes to `start`, or to `refused` if there is no room for it.
+
+        `start` must raise, or see that the call is answered. Under load, calls start only every `gather_seconds`.
+        """
+        self._limit, self._gather_seconds, self._start, self._refused = limit, gather_seconds, start, refused
+        self.metrics, self.pool, self.loop = metrics, ThreadPoolExecutor(_SENDERS), asyncio.new_event_loop()
+        self.answers: SimpleQueue[tuple[Call, Result] | None] = SimpleQueue()
+        """The last responses that wait for a sender. The pool's futures would take several times as much CPU."""
         self._pending: set[Call] = set()
         self._arrivals: deque[Call] = deque()
         self._start_is_due = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._outbox, self.loop = ThreadPoolExecutor(_SENDERS), asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
-        self._thread.start()
+        self._closing = asyncio.Event()
+        self._looper = threading.Thread(target=self._run_loop, daemon=True)
+        self._senders = [threading.Thread(target=self._send_answers, daemon=True) for _ in range(_SENDERS)]
+        for thread in self._looper, *self._senders:
+            thread.start()
 
     def __len__(self) -> int:
         return len(self._pending)
 
     def admit(self, requests: list[Any]) -> None:
-        """Starts the requests for which there is room, in order, and refuses the rest at once."""
         arrived = time.monotonic()
         for each in requests:
-            call = Call(each, arrived, self._outbox, self._metrics)
+            call = Call(each, arrived, self)
             if len(self._pending) < self._limit:
                 self._pending.add(call)
             self._arrivals.append(call)
         if not self._start_is_due:
             self._start_is_due = True
-            self.loop.call_soon_threadsafe(self._start)
+            self.loop.call_soon_threadsafe(self._start_arrivals)
 
-    async def drain(self) -> None:
+    def answer_with(self, call: Call, audio: Awaitable[Audio | None]) -> None:
+        """Awaits the audio in a task, and answers the call with it or with its error."""
+
+        async def answer() -> None:
+            try:
+                call.answer(await audio)
+            except Exception as error:
+                call.answer(error)
+
+        self._tasks.add(task := self.loop.create_task(answer()))
+        task.add_done_callback(self._tasks.discard)
+
+    def drain(self) -> None:
         """Waits until every call has been answered."""
-        self._start()
-        await asyncio.gather(*self._tasks)
+        while self._pending or self._arrivals:
+            time.sleep(0.01)
 
     def close(self) -> None:
-        self.loop.call_soon_threadsafe(self.loop.stop)
-        self._thread.join()
-        self.loop.close()
-        self._outbox.shutdown()
+        self.loop.call_soon_threadsafe(self._closing.set)
+        self._looper.join()
+        for _ in self._senders:
+            self.answers.put(None)
+        for thread in self._senders:
+            thread.join()
+        self.pool.shutdown()
 
-    def _start(self) -> None:
+    def _run_loop(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:  # At its end it cancels the tasks that are left.
+            runner.run(self._closing.wait())
+
+    def _start_arrivals(self) -> None:
         if self._arrivals and len(self._pending) >= _BUSY_CALLS:
-            self.loop.call_later(_GATHER_SECONDS, self._start)
+            self.loop.call_later(self._gather_seconds, self._start_arrivals)
         else:
             self._start_is_due = False  # It is cleared before the arrivals are taken, so that none is missed.
         for _ in range(len(self._arrivals)):
-            self._tasks.add(task := self.loop.create_task(self._serve(self._arrivals.popleft())))
-            task.add_done_callback(self._tasks.discard)
+            call = self._arrivals.popleft()
+            try:
+                if call not in self._pending:
+                    self._refused(call)
+                    raise BusyError(f"The queue is full, with {self._limit} requests. Try again later.")
+                self._start(call)
+            except Exception as error:  # Whatever it is, the client must hear of it, or it would wait for ever.
+                call.answer(error)
 
-    async def _serve(self, call: Call) -> None:
-        result: Audio | Exception | None
-        try:
-            if call not in self._pending:
-                await self._refused(call)
-                raise BusyError(f"The queue is full, with {self._limit} requests. Try again later.")
-            result = await self._answer(call)
-        except Exception as error:  # Whatever it is, the client must hear of it, or it would wait for ever.
-            result = error.with_traceback(None)  # Its frames would hold the request's tensors in a cycle.
-        self._outbox.submit(self._finish, call, result)
-
-    def _finish(self, call: Call, result: Audio | Exception | None) -> None:
-        call.finish(result)
-        self._pending.discard(call)
+    def _send_answers(self) -> None:
+        while answer := self.answers.get():
+            call, result = answer
+            call.send_last(result)
+            self._pending.discard(call)
+            del answer, call, result  # An idle thread must not keep the audio alive.

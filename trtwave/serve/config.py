@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
+import numpy as np
 
 from trtwave.errors import EngineError
 from trtwave.models.interface import Spec
@@ -20,7 +21,11 @@ STREAM = "vocoder_stream"
 LIVE = "vocoder_live"
 PLAN = "vocoder_plan"
 
-OUTPUTS = {"float32": ("audio", "FP32"), "int16": ("audio_int16", "INT16"), "uint8": ("audio_g711", "UINT8")}
+OUTPUTS: dict[np.dtype[Any], tuple[str, str]] = {
+    np.dtype("float32"): ("audio", "FP32"),
+    np.dtype("int16"): ("audio_int16", "INT16"),
+    np.dtype("uint8"): ("audio_g711", "UINT8"),
+}
 """The tensor that holds audio of each NumPy type, and Triton's name of that type. A response has one of them."""
 OUTPUT_OF = {"float32": "audio", "int16": "audio_int16", "mulaw": "audio_g711", "alaw": "audio_g711"}
 """The same tensors by encoding."""

@@ -24,10 +24,10 @@ from trtwave.errors import EngineError, InputError, TrtwaveWarning
 from trtwave.runtime.live import audio_in_pieces
 from trtwave.runtime.streaming import growing_sizes
 from trtwave.serve import config
-from trtwave.serve.calls import Audio, Call, Calls
+from trtwave.serve.calls import Call, Calls
 from trtwave.serve.host import Watchdog, protect_shared_memory
 from trtwave.serve.metrics import Metrics
-from trtwave.serve.request import Request, check_whole
+from trtwave.serve.request import Audio, Request, check_whole
 from trtwave.serve.sequences import Sequences
 from trtwave.serve.voices import Voices
 
@@ -40,6 +40,7 @@ _FIRST_PIECE, _LARGEST_PIECE = 32, 512
 
 class _Model:
     limit = limits.SERVED_REQUESTS
+    gather_seconds = 0.0
 
     def initialize(self, args: dict[str, str]) -> None:
         protect_shared_memory()
@@ -53,7 +54,7 @@ class _Model:
         paths = {name: folder / place for name, place in config.places(names).items()}
         self.voices = Voices(paths, device, triton.Logger.log_error)
         self.metrics = Metrics(args["model_name"], device, names)
-        self.calls = Calls(self.limit, self.answer, self.refused, self.metrics)
+        self.calls = Calls(self.limit, self.gather_seconds, self.start, self.refused, self.metrics)
         self.watchdog, self._stopping = Watchdog(), asyncio.Event()
         self._tending = asyncio.run_coroutine_threadsafe(self._keep_tending(), self.calls.loop)
         if len(names) == 1:  # The model is of no use without its only voice, so it is not ready until that is.
@@ -69,18 +70,19 @@ class _Model:
 
     def finalize(self) -> None:
         self.watchdog.close()
-        self._run(self.calls.drain())
+        self.calls.drain()
         self.calls.loop.call_soon_threadsafe(self._stopping.set)
         self._tending.result()
         self._run(self.voices.close())
         self.calls.close()
         self.metrics.close()
 
-    async def answer(self, call: Call) -> Audio | None:
+    def start(self, call: Call) -> None:
+        """Sees that the call is answered, or raises."""
         raise NotImplementedError
 
-    async def refused(self, call: Call) -> None:
-        """Hears of a request for which the queue has no room."""
+    def refused(self, call: Call) -> None:
+        """Hears of a call for which the queue has no room. Reading it labels its error with its voice."""
         with suppress(InputError):
             self.read(call)
 
@@ -111,8 +113,11 @@ class _Model:
 class Whole(_Model):
     """Answers each request with all of its audio, and drops the work of a client who has gone."""
 
-    async def answer(self, call: Call) -> Audio:
-        audio = asyncio.ensure_future(self._vocode(self.read(call), call.voice))
+    def start(self, call: Call) -> None:
+        self.calls.answer_with(call, self._unless_gone(call, self.read(call)))
+
+    async def _unless_gone(self, call: Call, request: Request) -> Audio:
+        audio = asyncio.ensure_future(self._vocode(request, call.voice))
         while not (await asyncio.wait([audio], timeout=_STALE_SECONDS))[0]:
             if await call.is_cancelled():
                 audio.cancel()
@@ -128,8 +133,10 @@ class Whole(_Model):
 class Stream(_Model):
     """Answers each request in pieces, and stops at the next piece when its client has gone."""
 
-    async def answer(self, call: Call) -> None:
-        request = self.read(call)
+    def start(self, call: Call) -> None:
+        self.calls.answer_with(call, self._send_pieces(call, self.read(call)))
+
+    async def _send_pieces(self, call: Call, request: Request) -> None:
         async with self.voices.use(call.voice) as vocoder:
             inputs = await request.utterances(vocoder, call.voice)
             with vocoder.open_stream(**request.options) as live:
@@ -142,31 +149,31 @@ class Live(_Model):
     """Takes an utterance in the chunks of a sequence, and answers each with the audio that is then ready."""
 
     limit = 2 * config.SEQUENCES
+    gather_seconds = 0.004
+    """Chunks that start together share the CPU's work of planning a batch."""
 
     @cached_property
     def sequences(self) -> Sequences:
         return Sequences(self.voices)
 
-    async def answer(self, call: Call) -> Audio:
+    def start(self, call: Call) -> None:
         try:
-            request = self.read(call)
-        except InputError:
-            await self.sequences.abandon(call.place)
+            self.sequences.take(call, self.read(call))
+        except Exception:
+            self.sequences.abandon(call.place)
             raise
-        audio, call.began = await self.sequences.answer(call.place, request, call.arrived)
-        return audio
 
-    async def refused(self, call: Call) -> None:
-        await super().refused(call)
-        await self.sequences.abandon(call.place)
+    def refused(self, call: Call) -> None:
+        super().refused(call)
+        self.sequences.abandon(call.place)
 
     def read(self, call: Call) -> Request:
-        continues = call.place.sequence and not call.place.start
-        call.voice = self.sequences.voice_of(call.place) if continues else self.voices.name_for(call.asked_voice)
+        place = call.place
+        call.voice = self.voices.name_for(call.asked_voice) if place.is_first else self.sequences.voice_of(place)
         return call.read()
 
     async def tend(self) -> None:
-        await self.sequences.tend()
+        self.sequences.tend()
         await super().tend()
 
 

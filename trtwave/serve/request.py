@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,8 @@ from trtwave.serve.catalog import OPTIONS, VOICE
 from trtwave.serve.config import LIVE, OUTPUT_OF
 
 Tensors = Mapping[str, NDArray[Any]]
+Audio = NDArray[Any]
+"""[rows, samples], in the encoding that was asked for."""
 
 _SHARED_BY_ROWS = ("sample_rate", "encoding", VOICE)
 _MAXIMUM_RATE = 96_000
@@ -32,27 +33,40 @@ class Place(NamedTuple):
     start: bool = False
     end: bool = False
 
+    # A request outside a sequence is a whole utterance. The warm-up in an export of version 1 is one.
+    @property
+    def is_first(self) -> bool:
+        return self.start or not self.sequence
 
-@dataclass(frozen=True)
-class Request:
+    @property
+    def is_last(self) -> bool:
+        return self.end or not self.sequence
+
+
+class Request(NamedTuple):
     tensors: Tensors
     """Those that are not options. Each starts with the request's rows."""
     options: dict[str, Any]
     """Those that the client gave, as the vocoder's keywords. The vocoder checks their values."""
     voice: str | None
     outputs: Collection[str]
+    size: int
+    """The values in `tensors`."""
 
     @classmethod
     def read(cls, tensors: Tensors, outputs: Collection[str] = ()) -> Self:
         """Takes tensors whose names, types and ranks Triton has checked."""
-        options = {
-            name: read_shared(tensors, name) if name in _SHARED_BY_ROWS else tensor[:, 0].tolist()
-            for name, tensor in tensors.items()
-            if name in OPTIONS
-        }
+        inputs, options, size = {}, {}, 0
+        for name, tensor in tensors.items():
+            if name not in OPTIONS:
+                inputs[name], size = tensor, size + tensor.size
+            elif name in _SHARED_BY_ROWS:
+                options[name] = read_shared(tensors, name)
+            else:
+                options[name] = tensor.ravel().tolist()
         limits.check("sample_rate", options.get("sample_rate", 0), _MAXIMUM_RATE, "Hz", "Resample in the client.")
         voice = options.pop(VOICE, None)
-        return cls({name: tensor for name, tensor in tensors.items() if name not in OPTIONS}, options, voice, outputs)
+        return cls(inputs, options, voice, outputs, size)
 
     def check_output(self, options: Mapping[str, Any]) -> None:
         """Triton would answer a request for another output than its encoding's with success, and no audio."""
@@ -87,14 +101,14 @@ def read_shared(tensors: Tensors, name: str) -> Any:
     """The value of an option that all the rows of a request must share, or None."""
     if name not in tensors:
         return None
-    if len(values := set(tensors[name][:, 0].tolist())) > 1:
+    if len(values := set(tensors[name].ravel().tolist())) > 1:
         raise InputError(f"{name} differs between the rows of a request. Give them all the same.")
     return value.decode(errors="replace") if isinstance(value := values.pop(), bytes) else value
 
 
 def check_whole(place: Place) -> None:
     """Raises if the request is only a part of an utterance."""
-    if place.sequence and not (place.start and place.end):
+    if not (place.is_first and place.is_last):
         raise InputError(
             "The request is part of a sequence, and this model would vocode each part as an utterance of its "
             f"own. Send the parts to the model {LIVE}, or the whole mel with no sequence_id."

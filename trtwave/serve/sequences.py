@@ -1,63 +1,51 @@
-"""The live streams of `vocoder_live`, by sequence id. Nothing here knows of Triton."""
+"""The live streams of `vocoder_live`, by sequence id. Nothing here knows of Triton.
+
+One GPU takes thousands of chunks a second, so the Python that runs for each chunk decides how many callers it carries.
+A chunk therefore has no task of its own: those that are ready together are pushed in one `apush_many`.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable
-from contextlib import AsyncExitStack
-from typing import Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Coroutine, Sequence
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trtwave.errors import BusyError, InputError
 from trtwave.runtime.live import LiveStream
 from trtwave.runtime.vocoder import Vocoder
 from trtwave.serve.catalog import VOICE
 from trtwave.serve.config import IDLE_SECONDS, SEQUENCES
-from trtwave.serve.request import Place, Request
+from trtwave.serve.request import Audio, Place, Request, Tensors
 from trtwave.serve.voices import Voices
 
 
-class Chunk(NamedTuple):
-    """The answer to one request."""
+class Caller(Protocol):
+    """Whoever waits for the answer to one chunk. `calls.Call` describes its members."""
 
-    audio: NDArray[Any]
-    """[1, samples]."""
+    place: Place
+    arrived: float
     began: float | None
-    """If this is the sequence's first audio, when its first chunk came."""
+
+    def answer(self, result: Audio | Exception) -> None: ...
 
 
 class _Sequence:
     """One utterance. It keeps the vocoder on which it began, even if its voice is replaced."""
 
-    def __init__(self, voices: Voices, voice: str, options: dict[str, Any], began: float) -> None:
-        self.voice, self.options, self.last_chunk = voice, options, began
-        self.answering = 0
-        """The chunks that it has taken and not yet answered."""
-        self.held = AsyncExitStack()
-        self._voices, self._turn = voices, asyncio.Lock()
-        self._opened: tuple[Vocoder, LiveStream] | None = None
-        self._began: float | None = began
-        self._broken = False
+    vocoder: Vocoder
+    live: LiveStream
 
-    async def answer(self, name: int | str, request: Request, last: bool) -> Chunk:
-        try:
-            async with self._turn:  # The chunks keep their order while the first waits for the voice to open.
-                if self._broken:
-                    raise _ended(name)
-                self._check_options(request)
-                vocoder, live = self._opened or await self._open()
-                pushed = live.apush(request.piece(vocoder, self.voice))
-            audio = await (_finish_with(live, pushed) if last else pushed)
-        except BaseException:  # The chunks that follow would make audio with a hole in it.
-            self._broken = True
-            raise
-        began = None
-        if audio.size:
-            began, self._began = self._began, None
-        return Chunk(np.atleast_2d(audio), began)
+    def __init__(self, name: int | str, voice: str, options: dict[str, Any], began: float) -> None:
+        self.name, self.voice, self.options, self.last_chunk = name, voice, options, began
+        self.began: float | None = began
+        """When its first chunk came, until it has given audio."""
+        self.waiting: deque[tuple[Caller, Request]] = deque()
+        """The chunks that it has taken and not yet answered. Only the first is being vocoded."""
+        self.ended = asyncio.Event()
 
-    def _check_options(self, request: Request) -> None:
+    def check(self, request: Request) -> None:
         if request.voice not in (None, self.voice):
             raise _changed(VOICE)
         for name, value in request.options.items():
@@ -65,10 +53,10 @@ class _Sequence:
                 raise _changed(name)
         request.check_output(self.options)
 
-    async def _open(self) -> tuple[Vocoder, LiveStream]:
-        vocoder = await self.held.enter_async_context(self._voices.use(self.voice))
-        self._opened = vocoder, self.held.enter_context(vocoder.open_stream(**self.options))
-        return self._opened
+    def next_piece(self) -> tuple[LiveStream, Tensors, bool]:
+        """Its stream, the inputs of its first waiting chunk, and whether that is its last."""
+        caller, request = self.waiting[0]
+        return self.live, request.piece(self.vocoder, self.voice), caller.place.is_last
 
 
 class Sequences:
@@ -77,8 +65,11 @@ class Sequences:
     def __init__(self, voices: Voices) -> None:
         self._voices = voices
         self._open: dict[int | str, _Sequence] = {}
+        """The sequences that take further chunks. One that has left may still have chunks to answer."""
         self._contested: dict[int | str, float] = {}
         """The ids that two clients have used at once, with the time of their last chunk."""
+        self._ready: list[_Sequence] = []
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
         return len(self._open)
@@ -87,52 +78,127 @@ class Sequences:
         """The voice of an open sequence, and otherwise the empty string."""
         return sequence.voice if (sequence := self._open.get(place.sequence)) else ""
 
-    async def answer(self, place: Place, request: Request, arrived: float) -> Chunk:
-        """The audio that is ready after this chunk. Chunks must be started in order, and need not be awaited so."""
-        name, start, end = place
+    def take(self, caller: Caller, request: Request) -> None:
+        """Queues a chunk, whose caller will get the audio that is then ready. If this raises, call `abandon`."""
+        place = caller.place
+        name = place.sequence
         if self._is_contested(place):
-            await self.abandon(place)
             raise InputError(
                 f"Sequence {name!r} was started again while it was open, so it has ended for both clients. "
                 "Start again, with a sequence_id that no other utterance has, such as a UUID."
             )
-        if start or not name:  # The warm-up in an export of version 1 has no id.
+        if place.is_first:
             if len(self._open) >= SEQUENCES:
                 raise BusyError(f"The model is full, with {SEQUENCES:,} sequences. Try again later.")
-            self._open[name] = _Sequence(self._voices, self._voices.name_for(request.voice), request.options, arrived)
-        if (sequence := self._open.get(name)) is None:
+            sequence = _Sequence(name, self._voices.name_for(request.voice), request.options, caller.arrived)
+        elif name in self._open:
+            sequence = self._open[name]
+        else:
             raise _ended(name)
-        if last := end or not name:
-            del self._open[name]  # Its id is free, though its last chunks are still to be answered.
-        sequence.last_chunk, sequence.answering = arrived, sequence.answering + 1
-        try:
-            return await sequence.answer(name, request, last)
-        except BaseException:
-            if self._open.get(name) is sequence:
-                del self._open[name]
-            raise
-        finally:
-            sequence.answering -= 1
-            if not sequence.answering and self._open.get(name) is not sequence:
-                await sequence.held.aclose()
+        sequence.check(request)
+        sequence.last_chunk = caller.arrived
+        sequence.waiting.append((caller, request))
+        if place.is_first:
+            self._open[name] = sequence
+            self._spawn(self._keep_open(sequence))
+        elif len(sequence.waiting) == 1:
+            self._advance(sequence)
+        if place.is_last:
+            del self._open[name]
 
-    async def abandon(self, place: Place) -> None:
-        """Ends the sequence of a chunk that was refused. The chunks that it has already taken are still answered."""
-        # Two clients' chunks look alike, so neither may have the id until the chunks stop. A start prolongs nothing.
+    def abandon(self, place: Place) -> None:
+        """Ends the sequence of a refused chunk, or its audio would have a hole. Earlier chunks are still answered."""
+        # The chunks of two clients look alike, so a contested id is refused until they stop. A client who only keeps
+        # trying to start does not prolong that.
         if self._is_contested(place) and not (place.start and place.sequence in self._contested):
             self._contested[place.sequence] = time.monotonic()
-        if (sequence := self._open.pop(place.sequence, None)) and not sequence.answering:
-            await sequence.held.aclose()
+        if (sequence := self._open.pop(place.sequence, None)) and not sequence.waiting:
+            sequence.ended.set()
 
-    async def tend(self) -> None:
+    def tend(self) -> None:
         """Ends the idle sequences, which Triton forgets without telling the model."""
         oldest = time.monotonic() - IDLE_SECONDS
         self._contested = {name: when for name, when in self._contested.items() if when > oldest}
         for name in [name for name, each in self._open.items() if each.last_chunk < oldest]:
-            await self.abandon(Place(name))
+            self.abandon(Place(name))
 
     def _is_contested(self, place: Place) -> bool:
         return place.sequence in self._contested or (place.start and place.sequence in self._open)
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(coroutine))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _keep_open(self, sequence: _Sequence) -> None:
+        try:
+            async with self._voices.use(sequence.voice) as sequence.vocoder:
+                with sequence.vocoder.open_stream(**sequence.options) as sequence.live:
+                    self._advance(sequence)
+                    await sequence.ended.wait()
+        except Exception as error:
+            self._fail(sequence, error)
+
+    def _advance(self, sequence: _Sequence) -> None:
+        """Goes on with a sequence whose stream is open and at rest."""
+        if sequence.waiting:
+            if not self._ready:
+                asyncio.get_running_loop().call_soon(self._push_ready)
+            self._ready.append(sequence)
+        elif self._open.get(sequence.name) is not sequence:
+            sequence.ended.set()
+
+    def _push_ready(self) -> None:
+        """Chunks that are pushed together are answered together, so only those of about one size are."""
+        groups: defaultdict[object, list[_Sequence]] = defaultdict(list)
+        for sequence in self._ready:
+            _, request = sequence.waiting[0]
+            groups[sequence.vocoder, request.size.bit_length()].append(sequence)
+        self._ready = []
+        for group in groups.values():
+            self._spawn(self._push(group))
+
+    async def _push(self, group: Sequence[_Sequence]) -> None:
+        try:
+            if len(group) == 1:
+                audios = [await _push_alone(*group[0].next_piece())]
+            else:
+                streams, pieces, lasts = zip(*(each.next_piece() for each in group), strict=True)
+                audios = await group[0].vocoder.apush_many(streams, pieces, lasts)
+        except Exception as error:
+            if len(group) == 1:
+                self._fail(group[0], error)
+            else:  # No stream has advanced. Only a chunk that also fails alone gets an error.
+                for sequence in group:
+                    self._spawn(self._push([sequence]))
+            return
+        for sequence, audio in zip(group, audios, strict=True):
+            caller, _ = sequence.waiting.popleft()
+            caller.began = None
+            if audio.size:
+                caller.began, sequence.began = sequence.began, None
+            caller.answer(audio if audio.ndim == 2 else np.atleast_2d(audio))
+            self._advance(sequence)
+
+    def _fail(self, sequence: _Sequence, error: Exception) -> None:
+        """Gives the first waiting chunk this error. Those behind it get no audio, which would have a hole."""
+        if self._open.get(sequence.name) is sequence:
+            del self._open[sequence.name]
+        while sequence.waiting:
+            caller, _ = sequence.waiting.popleft()
+            caller.answer(error)
+            error = _ended(sequence.name)
+        sequence.ended.set()
+
+
+async def _push_alone(live: LiveStream, piece: Tensors, last: bool) -> Any:
+    """`apush_many` for one stream, with errors that speak of no others."""
+    pushed = live.apush(piece)
+    if not last:
+        return await pushed
+    try:
+        return await live.afinish()  # Awaiting the push first would run the engine twice.
+    finally:
+        await pushed  # It has no audio left to give, but it raises if its piece was refused.
 
 
 def _ended(name: int | str) -> InputError:
@@ -141,15 +207,3 @@ def _ended(name: int | str) -> InputError:
 
 def _changed(option: str) -> InputError:
     return InputError(f"{option} changes within a sequence. Give it with the first chunk.")
-
-
-async def _finish_with(live: LiveStream, pushed: Awaitable[NDArray[Any]]) -> NDArray[Any]:
-    """The rest of a stream's audio, in one run of the engine. Awaiting the push first would take two.
-
-    When many callers end together, those second runs would double the GPU's load, and every caller would wait.
-    """
-    try:
-        audio: NDArray[Any] = await live.afinish()
-        return audio
-    finally:
-        await pushed  # It has no audio left to give, but it raises if its piece was refused.
