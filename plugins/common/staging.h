@@ -104,8 +104,10 @@ class Staging {
       const float* data = static_cast<const float*>(buffer.data);
       if (!on_host(buffer)) return {data, buffer.row_stride, buffer.integer_bytes};
       const size_t offset = std::exchange(staged, staged + channels * length * sizeof(float));
-      for (int channel = 0; channel < channels; ++channel) {
-        std::copy_n(data + channel * buffer.row_stride, length, at<float>(host_.get(), offset) + channel * length);
+      const int together = buffer.row_stride == length ? channels : 1;  // A stream's rows are short, and adjacent.
+      for (int channel = 0; channel < channels; channel += together) {
+        float* target = at<float>(host_.get(), offset) + channel * length;
+        std::copy_n(data + channel * buffer.row_stride, together * length, target);
       }
       return {at<float>(device_.get(), offset), length, 0};
     };

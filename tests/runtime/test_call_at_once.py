@@ -5,17 +5,12 @@ import pytest
 import torch
 
 from tests.runtime import toy
-from trtwave.core.arrays import arrays_of
 from trtwave.errors import InputError
 
 
 @pytest.fixture
-def on_gpu(monkeypatch):
-    """Has torch's CPU tensors pass for those of GPU 0, and gives a vocoder there with the segments that it has run."""
-    arrays = arrays_of(torch.zeros(1))
-    monkeypatch.setattr(arrays, "gpu", 0)
-    monkeypatch.setattr(type(arrays), "wait", lambda *_: None)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", int, raising=False)
+def on_gpu(pretend_gpu, monkeypatch):
+    """A vocoder that takes torch's CPU tensors for those of its GPU, and the segments that it has run."""
     vocoder, seen = toy.toy_vocoder(device=0), []
     engine = vocoder._scheduler.executor
     monkeypatch.setattr(engine, "run", lambda own, stream, run=engine.run: seen.extend(own) or run(own, stream))

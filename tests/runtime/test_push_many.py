@@ -139,6 +139,25 @@ def test_a_bad_piece_is_named_and_no_stream_changes(echo, mels, is_async, kind, 
     assert np.array_equal(joined(steps), echo(mels, sample_rate=8000))
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("options", [{}, {"sample_rate": 8000, "encoding": "mulaw"}], ids=["native", "mu-law"])
+def test_a_crowd_runs_in_parts_and_a_fault_in_any_part_changes_no_stream(echo, engine, mels, is_async, options):
+    crowd = np.tile(mels, (25, 1, 1))
+    crowd[:, 0] = np.random.default_rng(1).uniform(-0.5, 0.5, (200, 60))
+    streams, steps = [echo.open_stream(**options) for _ in crowd], []
+    for start in 0, 20, 40:
+        for index, value, error in (3, np.nan, InputError), (199, 1.5, NonFiniteAudioError), (199, 1.75, EngineError):
+            bad = crowd[..., start : start + 20].copy()
+            bad[:, 0] *= -1
+            bad[index, 9, 9] = value
+            with pytest.raises(error) as caught:
+                push_many(echo, is_async, streams, bad, start == 40)
+            assert caught.value.index == (None if error is EngineError else index)
+        steps.append(push_many(echo, is_async, streams, crowd[..., start : start + 20], start == 40))
+    assert max(map(len, engine.groups)) < 200 or is_async
+    assert np.array_equal(joined(steps), echo(crowd, **options))
+
+
 def test_bad_arguments_are_refused_and_no_stream_changes(echo, mels):
     streams, closed, pieces = [echo.open_stream() for _ in mels], echo.open_stream(), list(mels)
     closed.close()

@@ -116,6 +116,17 @@ def range_doubt(low: float, high: float, subject: str, settings: MelSettings | N
     return f"{subject} runs from {low:.3g} to {high:.3g}, {_EXPECTED} It looks like {likely}."
 
 
+def safe_range(settings: MelSettings | None = None) -> tuple[float, float, float]:
+    """`range_doubt` finds nothing if `low` lies between the first two, and `high` is at most the third."""
+    if own := _own(settings):
+        return (
+            (-math.inf, math.inf, math.inf)
+            if own.front_end.unknown
+            else (_levels(own).least, math.inf, _levels(own).most)
+        )
+    return -14, -5.5, 12
+
+
 def is_ordinary(low: float, high: float, settings: MelSettings | None = None) -> bool:
     """Whether its range alone shows a mel to be speech in the voice's convention."""
     if own := _own(settings):

@@ -119,7 +119,7 @@ def _form_with(each: Utterance, piece: _Piece, row: int) -> Form:
     if form.transposed is not None:
         lies, lay = ("transposed", "upright") if transposed else ("upright", "transposed")
         raise InputError(f"{piece.subject} is {lies}, and those before it were {lay}. Pass them all one way.")
-    return form._replace(transposed=transposed, undecided=False)
+    return Form(form.kind, form.options, form.vectors, transposed)
 
 
 def _described(owner: Arrays, batch: int | None) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trtwave.audio.conventions import is_ordinary, mel_doubt, warn
+from trtwave.audio.conventions import is_ordinary, mel_doubt, safe_range, warn
 from trtwave.audio.denoiser import denoiser_reach
 from trtwave.audio.settings import MelSettings
 from trtwave.backends.executor import Executor
@@ -108,6 +108,8 @@ class Planner:
         self.denoiser_reach = None if settings is None else denoiser_reach(settings)
         self.given, self.period, self.streamable = spec.given, spec.period, spec.streamable
         self._limit = _FP16_MAX if precision == "fp16" and spec.lead.limit is None else sys.float_info.max
+        least, quiet, most = safe_range(settings) if spec.takes_log_mel else (-math.inf, math.inf, math.inf)
+        self._usual = max(least, -self._limit), quiet, min(most, self._limit)
         self._slice_rows, self._window = _SLICE_ROWS, executor.window
         if executor.device is not None:
             self._slice_rows *= max(1, round(_SLICE_FLOPS / max(1, spec.flops("kernels")) / _SLICE_ROWS))
@@ -175,6 +177,14 @@ class Planner:
         """False if the audio cannot be right. Input beyond an engine's precision may give audio that is finite."""
         low, high, finite = outcome
         return finite and -self._limit <= low <= high <= self._limit
+
+    def unusual(self, outcomes: Sequence[Outcome]) -> list[int]:
+        """The indices of the outcomes that may not be sound, or whose range may draw a warning. It is quick."""
+        (least, quiet, most), indices = self._usual, []
+        for index, (low, high, finite) in enumerate(outcomes):
+            if not (finite and least <= low <= quiet and low <= high <= most):
+                indices.append(index)
+        return indices
 
     def explain(self, job: Job, index: int, subject: str, input_warning: str | None = None) -> TrtwaveError:
         """The error for an utterance that failed. `input_warning` is reported as the cause if its audio overflowed."""

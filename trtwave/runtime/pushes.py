@@ -2,12 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
+from trtwave.audio.delivery.parallel import elsewhere
 from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
@@ -23,7 +26,7 @@ NOTHING = object()
 
 _STACKED_PIECES = 4
 """From this many on, pieces of one shape are stacked and read as one."""
-_PLANNED_STREAMS = 64
+_HEAD = 64
 """The engine starts on the work of this many streams while that of the others is prepared."""
 
 
@@ -43,10 +46,12 @@ class Push:
     def run(self) -> list[Array]:
         try:
             self._take(copy=False)
-            if self._overlaps():
-                self._planner.scheduler.queue(self._parts())
-            else:
-                self._planner.scheduler.run(*self._plan(group(self._utterances, self._lasts)))
+            run, head = self._planner.scheduler.run, self._head()
+            first = self._plan(0, head)
+            rest = None if head is None else elsewhere(partial(self._plan, head, None))
+            run(*first)
+            if rest:
+                run(*rest())
             audios = self._complete()
         except BaseException as error:
             self._undo(error)
@@ -70,8 +75,9 @@ class Push:
 
     async def _finish(self) -> list[Array]:
         try:
-            orders = self._parts() if self._overlaps() else [self._plan(group(self._utterances, self._lasts))]
-            await self._planner.scheduler.aqueue(orders)
+            head = self._head()
+            parts = [(0, None)] if head is None else [(0, head), (head, None)]
+            await self._planner.scheduler.aqueue(starmap(self._plan, parts))
             audios = self._complete()
         except Exception as error:
             self._undo(error)
@@ -154,26 +160,21 @@ class Push:
         self._taken.append((utterances, add_rows(utterances, given, one.batch, "A piece", copy=False)))
         return True
 
-    def _overlaps(self) -> bool:
-        """Whether to run in parts. That hides the copying of host arrays. For GPU arrays it is slower."""
-        form = self._utterances[0].form if len(self._utterances) >= 2 * _PLANNED_STREAMS else None
-        return form is not None and form.kind.arrays is HOST
+    def _head(self) -> int | None:
+        """How many streams run first, if any do. That hides the copying of host arrays. GPU arrays gain nothing."""
+        if len(self._utterances) < 2 * _HEAD or any(
+            each.form and each.form.kind.arrays is not HOST for each in self._utterances
+        ):
+            return None
+        return _HEAD
 
-    def _parts(self) -> Iterator[Order]:
-        groups: list[list[int]] = []
-        count = 0
-        for indices in group(self._utterances, self._lasts):
-            groups.append(indices)
-            if (count := count + len(indices)) >= _PLANNED_STREAMS:
-                yield self._plan(groups)
-                groups, count = [], 0
-        yield self._plan(groups)
-
-    def _plan(self, groups: Sequence[list[int]]) -> Order:
-        utterances, jobs, slack, arrays, stream = self._utterances, [], STREAM_SLACK, HOST, None
-        for indices in groups:
+    def _plan(self, start: int, stop: int | None) -> Order:
+        """The work of a stretch of the streams. It changes none of them, so any thread may make it."""
+        utterances, lasts = self._utterances[start:stop], self._lasts[start:stop]
+        jobs, slack, arrays, stream = [], STREAM_SLACK, HOST, None
+        for indices in group(utterances, lasts):
             members = utterances if len(indices) == len(utterances) else [utterances[index] for index in indices]
-            self._steps.append(step := Step(members, self._lasts[indices[0]]))
+            self._steps.append(step := Step(members, lasts[indices[0]]))
             if job := step.job:
                 jobs.append(job)
                 if step.slack < slack:

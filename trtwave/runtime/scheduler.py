@@ -75,29 +75,9 @@ class Scheduler:
             arrays.wait(stream)
             arrays, stream = HOST, None
         if not self._if_idle(self._run_alone, work, stream):
-            self.queue([(work, arrays, stream)])
+            self._queue(work, arrays, stream)
         if work.error:
             raise work.error
-
-    def queue(self, orders: Iterable[Order]) -> None:
-        """Queues each piece of one caller's work as soon as it has been made, and returns when all have ended."""
-        queued: dict[Work, threading.Lock] = {}
-        try:
-            for work, arrays, stream in orders:
-                if not work.ended:
-                    arrays.wait(stream)
-                    queued[work] = ended = threading.Lock()
-                    ended.acquire()
-                    work.wake, work.follows = ended.release, len(queued) > 1
-                    self._submit(work)
-            for work, ended in queued.items():
-                ended.acquire()
-                if work.error:
-                    raise work.error
-        except BaseException as error:
-            for work in queued:
-                self.cancel(work, error)
-            raise
 
     def run_if_idle(self, segment: Segment, stream: int | None) -> Outcome | None:
         """Runs one segment at once in this thread, or returns None if that cannot be done or would hold up others."""
@@ -126,7 +106,7 @@ class Scheduler:
             loop.run_in_executor(None, submit, True)
 
     async def aqueue(self, orders: Iterable[Order]) -> None:
-        """`queue`, which never blocks the event loop."""
+        """Queues each piece of one caller's work as soon as it has been made, and returns when all have ended."""
         queued: dict[Work, asyncio.Future[None]] = {}
         try:
             for work, arrays, stream in orders:
@@ -173,6 +153,21 @@ class Scheduler:
             segments = work.segments if is_single else self.backlog.next_of(work, self._dispatcher.contended)
             self._execute([(work, segments)], stream)
         return True
+
+    def _queue(self, work: Work, arrays: Arrays, stream: int | None) -> None:
+        """Has the dispatcher run the work, and waits."""
+        if work.ended:
+            return
+        arrays.wait(stream)
+        ended = threading.Lock()
+        ended.acquire()
+        work.wake = ended.release
+        try:
+            self._submit(work)
+            ended.acquire()
+        except BaseException as error:
+            self.cancel(work, error)
+            raise
 
     def _submit(self, work: Work) -> None:
         dispatcher = self._dispatcher

@@ -58,6 +58,8 @@ class Step:
         self.kind = first.form.kind if first.form else first.blank
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
+        self._unusual: Sequence[int] = ()
+        """The rows whose outcomes need a closer look, once `errors` has been called."""
         if first.form and not first.form.undecided:
             with self.kind.owner.on(self.stream):
                 self._begin(first.form, maximum)
@@ -67,8 +69,9 @@ class Step:
         job, block, planner, rows = self.job, self._block, self._planner, self.kind.batch or 1
         errors: dict[int, TrtwaveError] = {}
         if job:
-            for row, outcome in enumerate(job.outcomes):
-                if not planner.is_sound(outcome) and (index := row // rows) not in errors:
+            self._unusual = planner.unusual(job.outcomes)
+            for row in self._unusual:
+                if not planner.is_sound(job.outcomes[row]) and (index := row // rows) not in errors:
                     errors[index] = planner.explain(job, row, self.utterances[index].subject(row % rows))
         elif block and self.kind.arrays is HOST:
             errors |= invalid_streams(planner.reader, block.inputs, rows)
@@ -95,7 +98,7 @@ class Step:
                     each.played_until = now + seconds
                 each.done += frames
             each.drained = self.last
-        if self.job and planner.reader.takes_log_mel:
+        if self.job and self._unusual and planner.reader.takes_log_mel:
             self._check_ranges(self.job)
         made = frames * len(indices) * (self.kind.batch or 1)
         recorder.frames += made
@@ -191,7 +194,8 @@ class Step:
     def _check_ranges(self, job: Job) -> None:
         """Each stream gets one warning at most about a mel that seems not to follow the voice's convention."""
         rows, settings = self.kind.batch or 1, self._planner.settings
-        for row, (low, high, _) in enumerate(job.outcomes):
+        for row in self._unusual:
+            low, high, _ = job.outcomes[row]
             if range_doubt(low, high, "", settings) and not (each := self.utterances[row // rows]).doubted:
                 each.doubted = row // rows in self.indices
                 if each.doubted:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
 
@@ -28,10 +27,8 @@ def begin(
     if count <= joins or (count := min(count, len(os.sched_getaffinity(0)))) <= joins:
         return partial(function, items)
     # Every n-th item, so that a list that is sorted by length is still shared evenly.
-    shares: list[Callable[[], list[R]]] = [partial(function, items[start::count]) for start in range(count)]
-    with suppress(RuntimeError):  # The pool takes no work once the main thread has returned.
-        for index in range(joins, count):
-            shares[index] = _pool().submit(shares[index]).result
+    own = [partial(function, items[start::count]) for start in range(count)]
+    shares: list[Callable[[], list[R]]] = [*own[:joins], *map(elsewhere, own[joins:])]
 
     def result() -> list[R]:
         results = [share() for share in shares]
@@ -40,9 +37,18 @@ def begin(
     return result
 
 
+def elsewhere(function: Callable[[], R]) -> Callable[[], R]:
+    """Has another thread call the function. What it returns gives the result, or makes the call if none has."""
+    try:
+        future = _pool().submit(function)
+    except RuntimeError:  # The pool takes no work once the main thread has returned.
+        return function
+    return lambda: function() if future.cancel() else future.result()
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MAXIMUM_THREADS, "trtwave converter")
+    return ThreadPoolExecutor(_MAXIMUM_THREADS, "trtwave worker")
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)

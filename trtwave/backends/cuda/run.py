@@ -59,7 +59,7 @@ class CudaExecutor(Executor):
         self._bounds, self._tactics = [rows for rows, _ in table[:-1]], [tactic for _, tactic in table]
 
     def tactic_for(self, segments: Sequence[Segment]) -> int:
-        return self._tactic(sum(segment.frames for segment in segments) + self._gap * (len(segments) - 1))
+        return self._tactic(self._rows(segments))
 
     def tactics(self) -> list[int]:
         return sorted(set(self._tactics))
@@ -73,6 +73,8 @@ class CudaExecutor(Executor):
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:
         if len(segments) == 1:
             return self.kernels.run(segments, self._tactic(segments[0].frames), stream)
+        if (rows := self._rows(segments)) <= self.room:
+            return self.kernels.run(segments, self._tactic(rows), stream)
         outcomes = []
         for part in self._parts(segments):
             outcomes += self.kernels.run(part, self.tactic_for(part), stream)
@@ -83,6 +85,9 @@ class CudaExecutor(Executor):
 
     def close(self) -> None:
         self.kernels.close()
+
+    def _rows(self, segments: Sequence[Segment]) -> int:
+        return sum([segment.frames for segment in segments]) + self._gap * (len(segments) - 1)
 
     def _tactic(self, rows: int) -> int:
         return self._tactics[bisect_left(self._bounds, rows)]
