@@ -87,8 +87,8 @@ def _run(argv: Sequence[str]) -> int:
     if argv[0] in _RUN_THE_REFERENCE:
         # Read once, as torch is imported. Threads that spin make it several times slower beside any other work.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    if argv[0] in ("infer", "mel"):
-        # Read once, as NumPy is imported. These run a file on each core, and BLAS's threads would spin against them.
+    if argv[0] in ("infer", "mel", "verify"):
+        # Read once, as NumPy is imported. These overlap their files, and BLAS's threads would spin against that work.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     module = importlib.import_module(f"trtwave.cli.{argv[0]}")
     # An abbreviated flag would stop working when a later release adds a flag that starts the same way.
