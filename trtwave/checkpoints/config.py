@@ -1,32 +1,108 @@
-"""Chooses the configs that describe a checkpoint, and reads each as its toolkit does."""
+"""Looks settings up in a checkpoint and in the configs that describe it, each by its own toolkit's names."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from os.path import commonprefix
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
 
 from trtwave.audio.settings import FrontEnd, MelSettings
+from trtwave.bundle.manifest import Fact
 from trtwave.checkpoints.config_files import ConfigFile
 from trtwave.checkpoints.containers import Contents
-from trtwave.checkpoints.facts import CHECKPOINT, RATE, warn
-from trtwave.checkpoints.lookup import Lookup, Setting
+from trtwave.checkpoints.facts import CHECKPOINT, RATE
 from trtwave.checkpoints.toolkits import AUTHORS, KEYS, TOOLKITS, Toolkit
 from trtwave.errors import InputError
 
+_ELSEWHERE = re.compile("loss|discriminator|optim|pitch|energy|speaker_enc", re.IGNORECASE)
+"""Sections that use the names of a vocoder's settings for their own."""
+_REFERENCE = re.compile(r"\$\{(?:model\.)?\.*([\w.]+)\}|<(\w+)>")
+"""OmegaConf's `${sample_rate}`, and HyperPyYAML's `!ref <sample_rate>`."""
 
-class Source(Lookup):
-    """One config, with the toolkit that wrote it: the one whose mark it has, or else that of the tensors."""
+T = TypeVar("T")
+
+
+class Setting(NamedTuple):
+    value: Any
+    origin: str
+    """As in `config.json: data.sampling_rate`."""
+
+    @property
+    def text(self) -> str:
+        """A plain value as a short string. torch keeps a 1-D convolution's settings in tuples of one."""
+        value = self.value[0] if isinstance(self.value, list | tuple) and len(self.value) == 1 else self.value
+        value = value.item() if isinstance(value, np.ndarray) else value
+        plain = value is None or isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 1e18)
+        return str(value).strip()[:200] if plain else type(value).__name__
+
+    @property
+    def is_null(self) -> bool:
+        return self.text.lower() in ("none", "null", "~", "")
+
+    @property
+    def shown(self) -> str:
+        """Any value as a config would spell it, for a message."""
+        return str(self.value)[:80].translate(str.maketrans("()", "[]", "'")).replace(",]", "]")
+
+    @property
+    def number(self) -> float | None:
+        """None unless it is a finite number of 0 or more."""
+        try:
+            number = float(self.text)
+        except ValueError:
+            return None
+        return number if 0 <= number < math.inf else None
+
+    def converted(self, kind: type[T], expected: str) -> T:
+        """The value as such a type. YAML's numbers are still strings, and a boolean may be spelled in any case."""
+        value = self.text.lower().replace("_", "") if kind in (bool, int, float) else self.value
+        try:
+            return msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError:
+            raise InputError(f"{self.origin} is {self.shown}, expected {expected}") from None
+
+    def fact(self, name: str, value: object, flag: str = "") -> Fact:
+        return Fact(name, str(value), "read", self.origin, flag)
+
+
+class Source:
+    """One config, read as the toolkit whose mark it has, or else as that of the tensors."""
 
     def __init__(self, file: ConfigFile, toolkit: Toolkit) -> None:
-        super().__init__(file)
-        self.toolkit = next((each for each in TOOLKITS if self.places.keys() & each.marks.split()), toolkit)
-        self.settle_in(self.toolkit.names("hop") + self.toolkit.names(RATE), self.toolkit.section)
+        self.file, self.places = file, dict[str, list[list[str]]]()
+        """By name in lower case, the path of each setting that may be the vocoder's."""
+        for path, value in file.entries.items():
+            is_tensor = isinstance(value, np.ndarray) and value.size != 1
+            if not (is_tensor or isinstance(value, Mapping) or _ELSEWHERE.search(path.rpartition(".")[0])):
+                self.places.setdefault(path.rpartition(".")[2].strip().lower(), []).append(path.split("."))
+        self.toolkit = toolkit = next((each for each in TOOLKITS if self.places.keys() & each.marks.split()), toolkit)
+        anchors = next(filter(None, map(self.places.get, toolkit.names("hop") + toolkit.names(RATE))), [[""]])
+        self.home = min(anchors, key=lambda path: (toolkit.section not in path, len(path), path))[:-1]
+        """The section that describes the audio: that of the hop, or else of the rate."""
+
+    def find(self, *names: str) -> Setting | None:
+        """The one nearest to home, then the least nested, then the first name whose value is not null."""
+        paths = [path for name in names for path in sorted(self.places.get(name, []))]
+        paths.sort(key=lambda path: (-len(commonprefix([path[:-1], self.home])), len(path), self._at(path).is_null))  # noqa: RUF071 (these are lists)
+        return self._at(paths[0]) if paths else None
 
     def get(self, setting: str) -> Setting | None:
         """A setting of `KEYS` under any of its names, or any other under its own."""
         return self.find(*self.toolkit.names(setting) or [setting])
 
-    def value(self, setting: str) -> Any:
-        return (found := self.get(setting)) and self.measure(setting, found)
+    def at_home(self, name: str) -> Setting | None:
+        return next((self._at(path) for path in self.places.get(name, []) if path[:-1] == self.home), None)
+
+    def option(self, name: str, default: T) -> T:
+        """A setting at home, in the type of its default. Null is False, 0 or the empty string."""
+        setting, kind = self.at_home(name), type(default)
+        if setting is None or setting.is_null:
+            return default if setting is None else kind()
+        return Setting(setting.text, setting.origin).converted(kind, "true or false" if kind is bool else "a number")
 
     def measure(self, setting: str, found: Setting) -> Any:
         """Its number, in samples or hertz, or its nested tuples of numbers. None if it is anything else."""
@@ -37,6 +113,17 @@ class Source(Lookup):
             rate = ((stated := self.get(RATE)) and stated.number) or MelSettings.sample_rate
             return int(min(number * rate, 1e12) / (1000 if in_ms else 1) + 1e-6)
         return 2 * (number - 1) if number and found.origin.endswith("num_freq") else number
+
+    def _at(self, path: list[str]) -> Setting:
+        """The setting, or the one that it refers to."""
+        entries, seen = self.file.entries, [".".join(path)]
+        while isinstance(value := entries[seen[-1]], str) and (reference := _REFERENCE.fullmatch(value)):
+            name = f".{reference[1] or reference[2]}"
+            targets = [other for other in entries if f".{other}".endswith(name) and other not in seen]
+            if not targets or len(seen) > 8:
+                break
+            seen.append(min(targets, key=len))
+        return Setting(value, f"{self.file.name}: {seen[0]}")
 
 
 class Config:
@@ -52,46 +139,38 @@ class Config:
         """Why each config that may be this model's was not used."""
         self._sizes = {name: size for name, size in sizes.items() if size is not None}
         inside = Source(ConfigFile(CHECKPOINT, contents.entries, "inside"), toolkit)
-        files = [Source(each, toolkit) for each in contents.configs]
-        self._is_given = any(each.kind == "given" for each in contents.configs)
-        if self._is_given and (clash := self._clash(files[0], "channels")):
-            raise InputError(f"{clash}; give the config that it was trained with")
-        self.sources = [*files, inside] if self._is_given else [inside, *self._chosen(files)]
+        files = self._chosen([Source(each, toolkit) for each in contents.configs])
+        self.sources = sorted([inside, *files], key=lambda each: each.file.kind != "given")
         self.main = max(self.sources, key=lambda each: (each.toolkit is not toolkit, each.get("hop") is not None))
         """The one that describes the front end."""
 
     def find(self, *settings: str) -> Setting | None:
         return next(filter(None, (source.get(each) for source in self.sources for each in settings)), None)
 
-    def stated(self, setting: str) -> list[tuple[Source, Setting]]:
+    def stated(self, setting: str) -> Iterator[tuple[Source, Setting]]:
         """What each config says, unless one was given that says it. A config may give the rate under two names."""
-        twins = [(each, each.at_home(name)) for each in self.sources for name in each.toolkit.names(RATE)]
-        pairs = [(each, each.get(setting)) for each in self.sources] + (twins if setting == RATE else [])
-        stated = [(source, found) for source, found in pairs if found]
-        return [each for each in stated if each[0] is stated[0][0]] if self._is_given else stated
+        sources = [each for each in self.sources if each.get(setting)]
+        for source in sources[:1] if self.sources[0].file.kind == "given" else sources:
+            twins = map(source.at_home, source.toolkit.names(RATE) if setting == RATE else ())
+            yield from ((source, found) for found in (source.get(setting), *twins) if found)
+
+    def front_end(self, source: Source, mel: MelSettings) -> FrontEnd:
+        try:
+            return source.toolkit.front_end(source, mel, self.folder)
+        except InputError as error:
+            return FrontEnd(source.toolkit.name, unknown=str(error))
 
     def check_hop(self, hop: int) -> None:
-        if (setting := self.main.get("hop")) and self.main.value("hop") not in (None, hop):
+        if (setting := self.main.get("hop")) and self.main.measure("hop", setting) not in (None, hop):
             raise InputError(f"{setting.origin} is {setting.shown}, and its strides make a hop of {hop}; correct it")
-
-    def front_end(self, mel: MelSettings) -> FrontEnd:
-        def of(source: Source) -> FrontEnd:
-            try:
-                return source.toolkit.front_end(source, mel, self.folder)
-            except InputError as error:
-                return FrontEnd(source.toolkit.name, unknown=str(error))
-
-        own = of(self.main)
-        for other, _ in self.stated("hop"):
-            if other.toolkit is self.main.toolkit and of(other) != own:
-                warn(f"Taking the mel of {self.main.file.name}, though {other.file.name} differs. --config chooses.")
-        return own
 
     def _chosen(self, sources: list[Source]) -> list[Source]:
         usable = []
         for source in sources:
             name, by_name = source.file.name, source.file.kind != "other"
             if reason := source.file.fault or (by_name and self._clash(source, "channels")):
+                if source.file.kind == "given":
+                    raise InputError(f"{reason}; give the config that it was trained with")
                 self.ignored.append(f"{name} cannot be used: {reason.removeprefix(f'{name}: ')}")
             elif by_name or (not self._clash(source) and any(map(source.get, self._sizes.keys() - {"bands", "hop"}))):
                 usable.append(source)
@@ -103,13 +182,13 @@ class Config:
             self.ignored.clear()
         options = [name for each in usable if each.toolkit.section for name in each.places if each.at_home(name)]
         for name in [*KEYS, *options]:
-            stated = {found.origin: each.value(name) or found.text for each in usable if (found := each.get(name))}
+            stated = {it.origin: each.measure(name, it) or it.text for each in usable if (it := each.get(name))}
             if len(set(stated.values())) > 1:
                 raise InputError(f"several configs fit it, and {' and '.join(stated)} differ; name one with --config")
         return usable
 
     def _clash(self, source: Source, excepted: str = "") -> str | None:
         for name, size in self._sizes.items():
-            if name != excepted and (found := source.get(name)) and source.value(name) not in (None, size):
+            if name != excepted and (found := source.get(name)) and source.measure(name, found) not in (None, size):
                 return f"{found.origin} is {found.shown}, and this model's is {Setting(size, '').shown}"
         return None

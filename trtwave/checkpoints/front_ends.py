@@ -4,23 +4,25 @@ import math
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from trtwave.audio.settings import STOCK, FrontEnd, MelSettings, Taper
-from trtwave.checkpoints.lookup import Lookup
 from trtwave.checkpoints.statistics import coqui_statistics
 from trtwave.errors import InputError
+
+if TYPE_CHECKING:
+    from trtwave.checkpoints.config import Source
 
 _LOG10 = 1 / math.log(10)
 
 
-def stock(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
+def stock(config: "Source", mel: MelSettings, folder: Path | None) -> FrontEnd:
     """That of the model's authors, unless the config of a toolkit that we do not know departs from it."""
     _expect(config, mag_power=1.0, preemph=0.0, preemphasis=0.0, signal_norm=False, htk=False)
     return mel.front_end
 
 
-def nemo(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
+def nemo(config: "Source", mel: MelSettings, folder: Path | None) -> FrontEnd:
     """`FilterbankFeatures`. Its defaults suit speech recognition, and apply only if the config names the class."""
     named, option, version = bool(config.option("_target_", "")), config.option, config.find("nemo_version")
     _expect(config, log=True, frame_splicing=1)
@@ -49,7 +51,7 @@ def nemo(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
     )
 
 
-def coqui(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
+def coqui(config: "Source", mel: MelSettings, folder: Path | None) -> FrontEnd:
     """`AudioProcessor.melspectrogram`."""
     _expect(config, do_amp_to_db_mel=True)
     option, reflects = config.option, _choice(config, "stft_pad_mode", "reflect", "constant") == "reflect"
@@ -69,13 +71,13 @@ def coqui(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
     return replace(plain, scale=(slope * gain,), shift=(shift,), limits=limits)
 
 
-def parallel_wavegan(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
+def parallel_wavegan(config: "Source", mel: MelSettings, folder: Path | None) -> FrontEnd:
     """`logmelfilterbank`."""
     _expect(config, sampling_rate_for_feats=mel.sample_rate)
     return FrontEnd("ParallelWaveGAN", taper=_taper(config), floor=1e-10, scale=(_LOG10,))
 
 
-def espnet(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
+def espnet(config: "Source", mel: MelSettings, folder: Path | None) -> FrontEnd:
     """The `LogMelFbank` of its speech synthesis."""
     _expect(config, center=True, normalized=False)
     base, htk = config.option("log_base", 10.0) or math.e, config.option("htk", False)
@@ -84,7 +86,7 @@ def espnet(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
     )
 
 
-def speechbrain(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
+def speechbrain(config: "Source", mel: MelSettings, folder: Path | None) -> FrontEnd:
     """`mel_spectogram`, which calls torchaudio. The defaults are those of its recipes."""
     _expect(config, dynamic_range_compression=True)
     return FrontEnd(
@@ -96,24 +98,24 @@ def speechbrain(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontE
     )
 
 
-def transformers(config: Lookup, mel: MelSettings, folder: Path | None) -> FrontEnd:
+def transformers(config: "Source", mel: MelSettings, folder: Path | None) -> FrontEnd:
     """`SpeechT5FeatureExtractor`. Other models use the same vocoder class for mels of their own."""
     if (mel.bands, mel.hop) != (80, 256):
         raise InputError("its config does not describe it")
     return replace(STOCK["tacotron2"], name="SpeechT5", floor=1e-10, scale=(_LOG10,))
 
 
-def _expect(config: Lookup, **values: Any) -> None:
+def _expect(config: "Source", **values: Any) -> None:
     for name, value in values.items():
         if (found := config.option(name, value)) != value:
             raise InputError(f"its config has {name}: {found}")
 
 
-def _choice(config: Lookup, name: str, default: str, *others: str) -> Any:
+def _choice(config: "Source", name: str, default: str, *others: str) -> Any:
     if (found := config.option(name, default)) not in (default, *others):
         raise InputError(f"its config has {name}: {found or 'null'}")
     return found
 
 
-def _taper(config: Lookup) -> Any:
+def _taper(config: "Source") -> Any:
     return _choice(config, "window", *get_args(Taper))

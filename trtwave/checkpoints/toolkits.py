@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from trtwave.audio.settings import FrontEnd, MelSettings
 from trtwave.checkpoints import front_ends
-from trtwave.checkpoints.lookup import Lookup
+
+if TYPE_CHECKING:
+    from trtwave.checkpoints.config import Source
 
 Padding = Literal["zeros", "reflect", "causal"]
 
@@ -40,7 +42,7 @@ class Toolkit:
     """Its own names for the settings in `KEYS`."""
     defaults: Mapping[str, float | None] = field(default_factory=dict)
     """Its values for the settings that a config leaves out."""
-    front_end: Callable[[Lookup, MelSettings, Path | None], FrontEnd] = front_ends.stock
+    front_end: Callable[["Source", MelSettings, Path | None], FrontEnd] = front_ends.stock
     tensor: str = ""
     """How the name of a tensor begins that only this toolkit's generator has."""
     layers: tuple[str, str, str, str] = "conv_pre", "ups", "resblocks", "conv_post"

@@ -6,9 +6,8 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.config import Config, Setting
 from trtwave.checkpoints.foreign import NO_LOADER
-from trtwave.checkpoints.lookup import Setting
 from trtwave.checkpoints.weights import Weights
 from trtwave.errors import InputError
 from trtwave.models.interface import Hints

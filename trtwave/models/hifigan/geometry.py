@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.config import Config, Setting
 from trtwave.checkpoints.facts import CHECKPOINT
 from trtwave.checkpoints.foreign import NO_LOADER
-from trtwave.checkpoints.lookup import Setting
 from trtwave.checkpoints.toolkits import Toolkit
 from trtwave.errors import InputError
 from trtwave.models.hifigan.layouts import Kernels

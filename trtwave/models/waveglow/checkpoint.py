@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.config import Config, Setting
 from trtwave.checkpoints.containers import IN_MEMORY, Contents
 from trtwave.checkpoints.facts import CHECKPOINT, SAVED, saved_audio, warn
-from trtwave.checkpoints.lookup import Setting
 from trtwave.checkpoints.mel_config import read_audio
 from trtwave.checkpoints.weight_sets import choose, tensors_under
 from trtwave.checkpoints.weights import DIVERGED, Weights, check_finite

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtwave.bundle.manifest import Fact
-from trtwave.checkpoints.config import Config
+from trtwave.checkpoints.config import Config, Setting
 from trtwave.checkpoints.facts import CHECKPOINT, has_published_bands
-from trtwave.checkpoints.lookup import Setting
 from trtwave.checkpoints.mel_config import reading
 from trtwave.errors import InputError
 from trtwave.models.waveglow.spec import WaveGlowSpec, stock_dilations
