@@ -141,7 +141,11 @@ def test_a_bad_piece_is_named_and_no_stream_changes(echo, mels, is_async, kind, 
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("options", [{}, {"sample_rate": 8000, "encoding": "mulaw"}], ids=["native", "mu-law"])
-def test_a_crowd_runs_in_parts_and_a_fault_in_any_part_changes_no_stream(echo, engine, mels, is_async, options):
+@pytest.mark.parametrize("history", [1 << 18, 1], ids=["shared resamplers", "own resamplers"])
+def test_a_crowd_runs_in_parts_and_a_fault_in_any_part_changes_no_stream(
+    echo, engine, mels, monkeypatch, is_async, options, history
+):
+    monkeypatch.setattr("trtwave.audio.delivery.resamplers._HISTORY", history)
     crowd = np.tile(mels, (25, 1, 1))
     crowd[:, 0] = np.random.default_rng(1).uniform(-0.5, 0.5, (200, 60))
     streams, steps = [echo.open_stream(**options) for _ in crowd], []

@@ -2,23 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import starmap
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from trtwave.audio.delivery.parallel import elsewhere
-from trtwave.core.arrays import HOST, Array, arrays_of
+from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
 from trtwave.runtime.inputs import signature
 from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
-from trtwave.runtime.scheduler import Order
-from trtwave.runtime.step import Step, commit, group
+from trtwave.runtime.step import Step, commit, convert_ahead, group
 from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance
 
 NOTHING = object()
@@ -26,8 +25,11 @@ NOTHING = object()
 
 _STACKED_PIECES = 4
 """From this many on, pieces of one shape are stacked and read as one."""
-_HEAD = 64
-"""The engine starts on the work of this many streams while that of the others is prepared."""
+_PART = 64
+"""Many streams run in parts of about this many, so that the host's work for the others overlaps the engine's."""
+
+_Order = tuple[Plan, Arrays, int | None]
+_Part = tuple[list[Step], _Order]
 
 
 class Push:
@@ -40,19 +42,17 @@ class Push:
         self._many, self._began, self._claim = many, time.monotonic(), Claim(True)
         self._taken: list[tuple[Sequence[Utterance], Sequence[Part | None]]] = []
         self._ending: list[Utterance] = []
-        self._steps: list[Step] = []
-        self._planned: list[Plan] = []
 
     def run(self) -> list[Array]:
         try:
             self._take(copy=False)
-            run, head = self._planner.scheduler.run, self._head()
-            first = self._plan(0, head)
-            rest = None if head is None else elsewhere(partial(self._plan, head, None))
-            run(*first)
-            if rest:
-                run(*rest())
-            audios = self._complete()
+            if len(self._utterances) < 2 * _PART:
+                steps, order = self._plan(0, None)
+                self._planner.scheduler.run(*order)
+                self._check(steps, order[0])
+            else:
+                steps = self._run_parts()
+            audios = self._complete(steps)
         except BaseException as error:
             self._undo(error)
             raise
@@ -74,11 +74,18 @@ class Push:
         return coroutine
 
     async def _finish(self) -> list[Array]:
+        parts: list[_Part] = []
+
+        def orders() -> Iterator[_Order]:
+            for start, stop in self._bounds():
+                parts.append(self._plan(start, stop))
+                yield parts[-1][1]
+
         try:
-            head = self._head()
-            parts = [(0, None)] if head is None else [(0, head), (head, None)]
-            await self._planner.scheduler.aqueue(starmap(self._plan, parts))
-            audios = self._complete()
+            await self._planner.scheduler.aqueue(orders())
+            for steps, order in parts:
+                self._check(steps, order[0])
+            audios = self._complete([step for steps, _ in parts for step in steps])
         except Exception as error:
             self._undo(error)
             raise
@@ -160,21 +167,43 @@ class Push:
         self._taken.append((utterances, add_rows(utterances, given, one.batch, "A piece", copy=False)))
         return True
 
-    def _head(self) -> int | None:
-        """How many streams run first, if any do. That hides the copying of host arrays. GPU arrays gain nothing."""
-        if len(self._utterances) < 2 * _HEAD or any(
-            each.form and each.form.kind.arrays is not HOST for each in self._utterances
-        ):
-            return None
-        return _HEAD
+    def _bounds(self) -> list[tuple[int, int]]:
+        """The streams of each part. Each costs a launch, and so is made only to hide resampling or copying."""
+        count, kinds = len(self._utterances), {each.form.kind for each in self._utterances if each.form}
+        starts: Sequence[int] = (0,)
+        if count >= 2 * _PART and all(kind.owner.computes for kind in kinds):  # Other arrays are tied to their thread.
+            if any(kind.format.resamples for kind in kinds):
+                starts = range(0, count - _PART // 2, _PART)
+            elif all(kind.arrays is HOST for kind in kinds):
+                starts = 0, _PART
+        return list(pairwise([*starts, count]))
 
-    def _plan(self, start: int, stop: int | None) -> Order:
-        """The work of a stretch of the streams. It changes none of them, so any thread may make it."""
+    def _run_parts(self) -> list[Step]:
+        """While this thread runs a part, others plan the next one and convert the last. They change no stream."""
+        bounds, steps = self._bounds(), []
+        planned: Callable[[], _Part] = partial(self._plan, *bounds[0])
+        conversions: list[Callable[[], None]] = []
+        for following in (*bounds[1:], None):
+            own, order = planned()
+            if following:
+                planned = elsewhere(partial(self._plan, *following))
+            self._planner.scheduler.run(*order)
+            self._check(own, order[0])
+            steps += own
+            if any(step.needs_conversion for step in own):
+                conversion = partial(convert_ahead, own)
+                conversions.append(elsewhere(conversion) if following else conversion)
+        for wait in reversed(conversions):
+            wait()
+        return steps
+
+    def _plan(self, start: int, stop: int | None) -> _Part:
+        """The steps of a stretch of the streams, and their work."""
         utterances, lasts = self._utterances[start:stop], self._lasts[start:stop]
-        jobs, slack, arrays, stream = [], STREAM_SLACK, HOST, None
+        steps, jobs, slack, arrays, stream = [], [], STREAM_SLACK, HOST, None
         for indices in group(utterances, lasts):
             members = utterances if len(indices) == len(utterances) else [utterances[index] for index in indices]
-            self._steps.append(step := Step(members, lasts[indices[0]]))
+            steps.append(step := Step(members, lasts[indices[0]]))
             if job := step.job:
                 jobs.append(job)
                 if step.slack < slack:
@@ -183,23 +212,24 @@ class Push:
                     arrays, stream = job.arrays, step.stream
                 elif job.arrays is not arrays or step.stream != stream:  # The engine follows only one CUDA stream.
                     job.arrays.wait(step.stream)
-        self._planned.append(plan := self._planner.plan(jobs, slack))
+        plan = self._planner.plan(jobs, slack)
         if len(utterances) == 1:
             utterances[0].work = plan
             if utterances[0].over:  # It is read after `work` is set, so that a `close` in another thread is not missed.
                 raise InputError(utterances[0].over)
-        return plan, arrays, stream
+        return steps, (plan, arrays, stream)
 
-    def _complete(self) -> list[Array]:
-        for plan in self._planned:
-            plan.collect()
-        for step in self._steps:
+    def _check(self, steps: Sequence[Step], plan: Plan) -> None:
+        plan.collect()
+        for step in steps:
             if errors := step.errors():
                 place, error = min(errors.items())
                 error.index = self._utterances.index(step.utterances[place])
                 raise error
+
+    def _complete(self, steps: Sequence[Step]) -> list[Array]:
         try:
-            commit(self._steps)
+            commit(steps)
             audios = list(map(Utterance.collect, self._utterances))
         except BaseException:  # A resampler cannot go back, so later audio would have a hole or a repeat.
             for each in self._utterances:

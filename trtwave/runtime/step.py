@@ -4,10 +4,9 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import islice
 
 from trtwave.audio.conventions import MelWarning, range_doubt
-from trtwave.audio.delivery.converter import convert_pieces
+from trtwave.audio.delivery.converter import Converter, convert_pieces
 from trtwave.audio.delivery.format import Format
 from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import TrtwaveError, TrtwaveWarning
@@ -58,6 +57,8 @@ class Step:
         self.kind = first.form.kind if first.form else first.blank
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
+        self.converted: tuple[Sequence[Array], Sequence[Converter]] | None = None
+        """The audio of those streams as their callers want it, and the converters that they are to go on with."""
         self._unusual: Sequence[int] = ()
         """The rows whose outcomes need a closer look, once `errors` has been called."""
         if first.form and not first.form.undecided:
@@ -77,14 +78,19 @@ class Step:
             errors |= invalid_streams(planner.reader, block.inputs, rows)
         return errors
 
-    def advance(self, audios: Sequence[Array]) -> None:
-        """Moves the streams past this step, and makes their `audios` ready for their callers."""
+    def advance(self) -> None:
+        """Moves the streams past this step, and makes their audio ready for their callers."""
+        audios, converters = self.converted or (self.audios(), ())
         planner, block, frames, indices = self._planner, self._block, self._frames, self.indices
         now, rate, recorder = time.monotonic(), self.kind.format.voice_rate, planner.recorder
         seconds = frames * planner.spec.hop / rate if rate else STREAM_SLACK
         for place, index in enumerate(indices):
             each = self.utterances[index]
             each.ready.append(audios[place])
+            if converters:
+                if converters[place].saturated and not each.converter.saturated:
+                    each.notices.append(TrtwaveWarning(saturation_notice(converters[place].saturated)))
+                each.converter = converters[place]
             if block:
                 each.parts[: self._parts] = ((block, index, None),)
             if frames:
@@ -177,8 +183,13 @@ class Step:
     def needs_conversion(self) -> bool:
         """Whether it has audio that is not as the caller wants it yet, or a resampler to flush."""
         if self.job:
-            return not self.kind.is_direct
-        return self.last and self.kind.format.resamples and self._block is not None and not self.utterances[0].drained
+            return not self.kind.is_direct and bool(self.indices)
+        return (
+            self.last
+            and self.kind.format.resamples
+            and bool(self._block and self.indices)
+            and not self.utterances[0].drained
+        )
 
     def audios(self) -> Sequence[Array]:
         """The engine's audio for the streams that advance."""
@@ -204,28 +215,31 @@ class Step:
 
 def commit(steps: Sequence[Step]) -> None:
     """Advances the streams of each step, and adds their audio, as their callers want it, to what they have `ready`."""
-    converted: dict[Format, list[Step]] = {}
     for step in steps:
-        if step.needs_conversion and step.indices:
-            converted.setdefault(step.kind.format, []).append(step)
-        else:
-            step.advance(step.audios())
-    for alike in converted.values():
-        _convert(alike)
+        if step.needs_conversion and not step.converted:
+            convert([each for each in steps if each.needs_conversion and not each.converted])
+        step.advance()
 
 
-def _convert(steps: Sequence[Step]) -> None:
-    """`commit`, for steps of one format. Streams that share a resampler may be in different steps."""
-    utterances = [step.utterances[index] for step in steps for index in step.indices]
-    lasts = [step.last for step in steps for _ in step.indices]
-    audios = [audio for step in steps for audio in step.audios()]
-    warned = [each.converter.saturated for each in utterances]
-    pieces = iter(convert_pieces([each.converter for each in utterances], audios, lasts))
-    for each, before in zip(utterances, warned, strict=True):
-        if each.converter.saturated and not before:
-            each.notices.append(TrtwaveWarning(saturation_notice(each.converter.saturated)))
+def convert_ahead(steps: Sequence[Step]) -> None:
+    """Converts the audio of steps that have run, unless their streams could then not take the step again."""
+    resamplers = [each.converter.resampler for step in steps for each in step.utterances]
+    if all(each is None or each.can_go_back for each in resamplers):
+        convert([step for step in steps if step.needs_conversion])
+
+
+def convert(steps: Sequence[Step]) -> None:
+    """Sets each step's `converted`. Streams that share a resampler may be in different steps."""
+    by_format: defaultdict[Format, list[Step]] = defaultdict(list)
     for step in steps:
-        with step.kind.owner.on(step.stream) as stream:
-            audios = step.kind.owner.from_host_many(list(islice(pieces, len(step.indices))))
-        step.kind.owner.wait(stream)
-        step.advance(audios)
+        by_format[step.kind.format].append(step)
+    for alike in by_format.values():
+        converters = [step.utterances[index].converter.fork() for step in alike for index in step.indices]
+        lasts = [step.last for step in alike for _ in step.indices]
+        pieces, start = convert_pieces(converters, [audio for step in alike for audio in step.audios()], lasts), 0
+        for step in alike:
+            own = slice(start, start := start + len(step.indices))
+            with step.kind.owner.on(step.stream) as stream:
+                audios = step.kind.owner.from_host_many(pieces[own])
+            step.kind.owner.wait(stream)
+            step.converted = audios, converters[own]

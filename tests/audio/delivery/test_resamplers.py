@@ -43,3 +43,26 @@ def test_a_long_stream_keeps_no_history():
     for _ in range(5):
         convert_pieces(converters, [np.zeros(1 << 16, np.float32)] * 4, [False] * 4)
     assert [each.resampler.past() for each in converters] == [[]] * 4
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["before", "during"])
+def test_forks_that_are_dropped_leave_their_streams_whole_even_if_they_run_during_the_retry(late, monkeypatch):
+    wholes = np.random.default_rng(0).normal(0, 0.1, (8, 3, 3000)).astype(np.float32)
+    converters, made = [Converter(Format(22050, 8000, "float32")) for _ in wholes], []
+    take_turn = resamplers._Bank.take_turn
+
+    def dropped():
+        convert_pieces(forks, list(-wholes[:, 1]), [False] * 8)
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        dropped()
+        return take_turn(*arguments)
+
+    for step in range(3):
+        if step == 1:
+            forks = [each.fork() for each in converters]
+            monkeypatch.setattr(resamplers._Bank, "take_turn", overtaken) if late else dropped()
+        made.append(convert_pieces(converters, list(wholes[:, step]), [step == 2] * 8))
+    for whole, own in zip(wholes, zip(*made, strict=True), strict=True):
+        assert np.array_equal(np.concatenate(own), soxr.resample(whole.ravel(), 22050, 8000))

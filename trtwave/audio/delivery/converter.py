@@ -1,7 +1,6 @@
 """Resamples and encodes an engine's audio, whole or as it comes. Several utterances are converted in parallel."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,24 +12,30 @@ from trtwave.audio.delivery.parallel import begin, in_shares
 from trtwave.audio.delivery.resamplers import Audio, Resampler, advance, in_step, soxr
 from trtwave.core.shutdown import NATIVE_CODE
 
-_ENCODED_TOGETHER = 32
+_ENCODED_TOGETHER = 1 << 17
+"""Arrays are encoded as one up to this many samples, which stay in the cache."""
 _SHORT = 4096
 """A shorter piece counts as this many samples. Most are first or last ones, where the resampler has more to do."""
 
 _Converted = tuple[NDArray[Any], int]
-"""A row in the wanted format, and how many of its samples saturate."""
+"""Audio in the wanted format, and how many of its samples saturate."""
 
 
 class Converter:
     """Converts audio [N] or [B, N]. It keeps the resampler's state, so that the pieces of a stream have no seams."""
 
-    def __init__(self, wanted: Format) -> None:
-        self.format = wanted
-        voice_rate, rate, _ = wanted
-        self.resampler = Resampler((voice_rate, rate)) if voice_rate and rate and wanted.resamples else None
-        self.saturated = 0
+    def __init__(self, wanted: Format, resampler: Resampler | None = None, saturated: int = 0) -> None:
+        voice_rate, rate, _ = self.format = wanted
+        self.resampler = resampler or (
+            Resampler((voice_rate, rate)) if voice_rate and rate and rate != voice_rate else None
+        )
+        self.saturated = saturated
         """Samples so far that an integer encoding has held at full scale."""
         self._begun: list[tuple[Sequence[int], Callable[[], list[_Converted]]]] = []
+
+    def fork(self) -> "Converter":
+        """A copy to go on with. This one can be used in its place later only if its resampler `can_go_back`."""
+        return Converter(self.format, self.resampler and self.resampler.fork(), self.saturated)
 
     def piece(self, audio: Audio, last: bool) -> NDArray[Any]:
         """The next piece of a stream. The resampler holds some audio back until the last one."""
@@ -62,16 +67,16 @@ class Converter:
         self._begun.append((list(rows), begin(self._whole_rows, audios, sum(map(len, audios)), joins)))
 
     def _whole_rows(self, rows: Sequence[Audio]) -> list[_Converted]:
-        voice_rate, rate, encoding = self.format
-        resampled = (soxr().resample(row, voice_rate, rate) if self.format.resamples else row for row in rows)
-        return [(encode(row, encoding), _saturated(row, self.format)) for row in resampled]
+        rates, resamples = self.format[:2], self.format.resamples
+        return _encoded((soxr().resample(row, *rates) if resamples else row for row in rows), self.format)
 
     def _padded(self, parts: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
         """The rows of an array that had this shape before it was converted."""
         voice_rate, rate, encoding = self.format
         samples = int(shape[-1] * rate / voice_rate + 0.5) if rate and voice_rate else shape[-1]
         if len(parts) == 1 and len(parts[0]) >= samples:
-            return parts[0].reshape(*shape[:-1], -1)
+            is_shared = encoding != "float32" and parts[0].base is not None
+            return (parts[0].copy() if is_shared else parts[0]).reshape(*shape[:-1], -1)
         padded = np.empty((len(parts), max(samples, *map(len, parts))), parts[0].dtype)
         silence = encode(np.zeros(1, np.float32), encoding)
         for row, part in zip(padded, parts, strict=True):
@@ -89,38 +94,63 @@ def convert_pieces(
     wanted, resamplers = converters[0].format, [each.resampler for each in converters if each.resampler]
     pieces = [audio[0] if audio.ndim > 1 and len(audio) == 1 else audio for audio in audios]
 
-    def convert(indices: Sequence[int]) -> tuple[NDArray[Any], Audio | None]:
-        """The group's encoded rows, and their samples if any of them saturate."""
-        rows = list(pieces[indices[0]]) if pieces[indices[0]].ndim > 1 else [pieces[index] for index in indices]
+    def resampled(indices: Sequence[int]) -> Audio:
+        first = pieces[indices[0]]
         if not resamplers:
-            encoded = encode(audio := np.array(rows), wanted.encoding)
-        else:
-            interleaved = advance([resamplers[index] for index in indices], rows, lasts[indices[0]])
-            audio, encoded = interleaved.T, np.ascontiguousarray(encode(interleaved, wanted.encoding).T)
-        return encoded, audio if _saturated(audio, wanted) else None
+            return np.ascontiguousarray(first if first.ndim > 1 else first[None])
+        rows = list(first) if first.ndim > 1 else [pieces[index] for index in indices]
+        return advance([resamplers[index] for index in indices], rows, lasts[indices[0]])
 
-    groups = in_step(resamplers, pieces, lasts) if resamplers else _of_one_shape(pieces)
+    def convert(share: Sequence[list[int]]) -> list[tuple[Audio, _Converted]]:
+        blocks = list(map(resampled, share))
+        return list(zip(blocks, _encoded(blocks, wanted), strict=True))
+
+    groups = in_step(resamplers, pieces, lasts) if resamplers else [[index] for index in range(len(pieces))]
     # Encoding alone is too quick to share out.
     samples = sum([len(each) * max(pieces[each[0]].size, _SHORT) for each in groups]) if resamplers else 0
     with NATIVE_CODE:
-        blocks = in_shares(lambda share: list(map(convert, share)), groups, samples)
+        converted = in_shares(convert, groups, samples)
     # Each of these small copies gives up the GIL, so threads would spend their time waiting to get it back.
     results: list[Any] = [None] * len(audios)
-    for indices, (encoded, loud) in zip(groups, blocks, strict=True):
+    for indices, (block, (encoded, saturated)) in zip(groups, converted, strict=True):
         for place, index in enumerate(indices):
             own = place if audios[index].ndim == 1 else slice(place, place + len(audios[index]))
             results[index] = encoded[own].copy()
-            if loud is not None:
-                converters[index].saturated += _saturated(loud[own], wanted)
+            if saturated:
+                converters[index].saturated += _saturated(block[own], wanted)
     return results
 
 
-def _of_one_shape(audios: Sequence[Audio]) -> list[list[int]]:
-    """Groups of pieces to encode as one array, since a single piece is too short to pay for NumPy's calls."""
-    alike: defaultdict[object, list[int]] = defaultdict(list)
-    for index, audio in enumerate(audios):
-        alike[index if audio.ndim > 1 else (len(audio), index // _ENCODED_TOGETHER)].append(index)
-    return list(alike.values())
+def _encoded(audios: Iterable[Audio], wanted: Format) -> list[_Converted]:
+    """Encodes short arrays together, and gives views of the result.
+
+    Each NumPy call gives up the GIL, and getting it back from another thread takes longer than a short array's work.
+    """
+    if wanted.encoding == "float32":
+        return [(audio, 0) for audio in audios]
+    results: list[_Converted] = []
+    for group in _together(audios):
+        if len(group) == 1:
+            results.append((encode(group[0], wanted.encoding), _saturated(group[0], wanted)))
+            continue
+        joined = np.frombuffer(b"".join(map(np.ascontiguousarray, group)), np.float32)  # type: ignore[arg-type]
+        encoded, is_loud, start = encode(joined, wanted.encoding), _saturated(joined, wanted), 0
+        for audio in group:
+            own = encoded[start : (start := start + audio.size)].reshape(audio.shape)
+            results.append((own, is_loud and _saturated(audio, wanted)))
+    return results
+
+
+def _together(audios: Iterable[Audio]) -> Iterator[list[Audio]]:
+    group: list[Audio] = []
+    size = 0
+    for audio in audios:
+        if group and size + audio.size > _ENCODED_TOGETHER:
+            yield group
+            group, size = [], 0
+        group.append(audio)
+        size += audio.size
+    yield from [group] if group else ()
 
 
 def _saturated(audio: Audio, wanted: Format) -> int:

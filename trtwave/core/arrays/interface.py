@@ -16,7 +16,6 @@ Array = Any
 """An array of any library."""
 
 _FLOAT32 = np.dtype(np.float32)
-_MANY_ROWS = 1000
 NO_STREAM = nullcontext(None)
 
 
@@ -87,7 +86,7 @@ class Arrays:
         return array
 
     def from_host_many(self, arrays: list[NDArray[Any]]) -> list[Array]:
-        """`from_host` for small arrays of one type, which may share a transfer."""
+        """`from_host` for small contiguous arrays of one type, which may share a transfer."""
         return list(map(self.from_host, arrays))
 
     def to_host(self, array: Array) -> NDArray[Any]:
@@ -108,13 +107,6 @@ class Arrays:
 
     def join(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         """A contiguous float32 copy of `arrays`, end to end along an axis."""
-        if (
-            self is HOST
-            and axis == -1
-            and arrays[0].size > _MANY_ROWS * arrays[0].shape[-1]
-            and all(map(_has_plain_rows, arrays))
-        ):
-            return _joined_rows(arrays)
         return self.float32(self.concatenate(arrays, axis))
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
@@ -140,21 +132,6 @@ class Arrays:
 
 
 HOST = Arrays()
-
-
-def _has_plain_rows(array: NDArray[Any]) -> bool:
-    return bool(array.dtype == _FLOAT32 and array.strides[-1] == array.itemsize and array.size)
-
-
-def _joined_rows(arrays: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
-    """`np.concatenate` along the last axis. Copying each row as one element is twice as quick for short rows."""
-    joined, start = np.empty((*arrays[0].shape[:-1], sum(array.shape[-1] for array in arrays)), _FLOAT32), 0
-    for array in arrays:
-        row, stop = f"V{array.shape[-1] * array.itemsize}", start + array.shape[-1]
-        joined[..., start:stop].view(row)[...] = array.view(row)
-        start = stop
-    return joined
-
 
 FINDERS: list[Callable[[Array], Arrays | None]] = []
 """Each recognises the arrays of some libraries. The package fills the list."""
