@@ -1,5 +1,6 @@
 """The served models, on a real Triton, through the stock client."""
 
+import mmap
 import queue
 import re
 import time
@@ -326,11 +327,15 @@ def test_the_apis_that_no_client_needs_are_closed(server, protocol):
                 ask()
 
 
-def test_the_memory_of_a_huge_request_is_given_back(server, client):
+@pytest.mark.parametrize("model", ["vocoder", "vocoder_live"])
+def test_the_models_keep_nothing_of_a_huge_request(server, client, model):
     def held():
-        return sum(region.stat().st_blocks for region in server.shared_memory()) * 512
+        """The bytes in the shared memory, and those that the models' processes have to themselves."""
+        pages = [Path(f"/proc/{pid}/statm").read_text().split() for pid in server.processes()[1:]]
+        own = sum(int(resident) - int(shared) for _, resident, shared, *_ in pages) * mmap.PAGESIZE
+        return own + sum(region.stat().st_blocks for region in server.shared_memory()) * 512
 
-    before, huge = held(), np.zeros((5, 10**6), np.float32)
-    with pytest.raises(InferenceServerException, match="1,000,000 frames"):
-        client.infer("vocoder", tensors(huge))
-    assert held() - before < huge.nbytes / 20
+    before, huge = held(), np.zeros((5, 4 * 10**6), np.float32)
+    with pytest.raises(InferenceServerException, match="4,000,000 frames"):
+        client.infer(model, tensors(huge), sequence_id=31, sequence_start=True, sequence_end=True)
+    eventually(lambda: held() - before < huge.nbytes / 20)

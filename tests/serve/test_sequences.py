@@ -41,7 +41,7 @@ def run(bundle, vocoder):
         sequences = Sequences(voices)
         await scenario(send, sequences)
         await asyncio.wait_for(asyncio.gather(*sequences._tasks), 60)
-        assert (len(sequences), voices.usage()["voice"].open_streams) == (0, 0)
+        assert (len(sequences._open), voices.usage()["voice"].open_streams) == (0, 0)
         await voices.close()
 
     return lambda scenario: asyncio.run(main(scenario))

@@ -63,7 +63,7 @@ def build(
     `options` holds the back ends' own flags, as in `{"no_plugin": True}`.
     """
     if arch is backends is None and (_are_names(example) or isinstance(sample_rate, str | list | tuple)):
-        # Release 0.1 took `arch` and `backends` in these two places.
+        # In release 0.1 the third and fourth positional arguments were `arch` and `backends`.
         arch, backends, example, sample_rate = example, cast(Any, sample_rate), None, None
     check_type("source", source, PATH | nn.Module | Mapping | None, "a path, a torch module or a state dict")
     check_type("out", out, PATH | None, "a folder's path")

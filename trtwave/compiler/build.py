@@ -166,12 +166,12 @@ class _Build:
         return context, {name: describe(folder / name) for name in names}
 
     def _write_further_files(self) -> Files:
-        """Those that came with the checkpoint now, and those that came with it earlier."""
+        """Writes the model's further files, such as an encoder, and keeps the earlier build's that are intact."""
         files = {}
         if previous := self.previous:
             further = previous.manifest.further_files()
             files = {name: file for name, file in further.items() if not previous.store.damage({name: file})}
-        if any(name.startswith(f"{GIVEN}config") for name in self.model.files):  # Its suffix may be another now.
+        if any(name.startswith(f"{GIVEN}config") for name in self.model.files):  # The old one may have another suffix.
             files = {name: file for name, file in files.items() if not name.startswith(f"{GIVEN}config")}
         for name, content in self.model.files.items():
             (self.pending.folder / name).write_bytes(content)
@@ -207,7 +207,7 @@ class _Build:
         )
 
     def _precision(self) -> Precision:
-        """The one that `load` prefers on a GPU. A build for the CPU alone changes it only when told to."""
+        """The precision that `load` prefers on a GPU. A build for the CPU alone changes it only with --precision."""
         earlier = self.previous.manifest.precision if self.previous else None
         if self.request.precision is None and not self.request.targets():
             return earlier or "fp16"

@@ -57,7 +57,8 @@ def _cached(
 ) -> Path:
     """Of several processes that start together, one builds, and the others wait and then find its bundle."""
     target = ", ".join(request.arch) or ("cpu" if gpu is None else arch_name(gpu.arch))
-    # An architecture that is not named still gets the ONNX model when no back end can build for it.
+    # The first GPU is a build's default target, and is left unnamed here. A build then falls back to the ONNX model if
+    # no back end can build for that GPU, where naming it would make that an error.
     if gpu is None or not (gpu.arch == gpus()[0].arch or list(request.backends) == [ONNX_BACKEND]):
         request = replace(request, arch=request.arch or [target])
     bundle = cache_folder("bundles", fingerprint([content, repr(request), target, code_hash(), _tensorrt_versions()]))
@@ -87,7 +88,7 @@ def _tensorrt_versions() -> list[str]:
 
 
 def _evict(keep: Path) -> None:
-    """A bundle's folder has the time of its last use. An engine that is loaded does not need its files."""
+    """Removes the bundles whose folders were touched longest ago. A loaded engine no longer needs its files."""
     with suppress(OSError):  # Another process may be removing the same folders.
         others = [path for path in keep.parent.iterdir() if path.is_dir() and path != keep]
         size = 0
@@ -100,7 +101,7 @@ def _evict(keep: Path) -> None:
 
 
 def _is_whole(bundle: Path, progress: Progress) -> bool:
-    """The folder is ours, so what a build could not mend is removed."""
+    """Whether the cached bundle can be used. One with a damaged manifest is removed, since a build would refuse it."""
     try:
         check_destination(bundle)
         if (bundle / MANIFEST).exists():

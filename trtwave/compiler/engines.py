@@ -44,7 +44,7 @@ def seal(
 ) -> Engine:
     """Hashes a filled `new_folder` and gives it its name."""
     files = describe_folder(folder)
-    # Named by content: other code never gets the path of a library that a running process has loaded.
+    # The name follows from the content, so a new library never takes the path of one that a process has loaded.
     name = fingerprint([precision, profile, traits, files])
     folder.rename(folder.with_name(name))
     return Engine(
@@ -82,7 +82,7 @@ def verified(engine: Engine, verifier: Verifier, out: Path, on_target: bool = Tr
 
 
 def _too_large(engine: Engine, verdict: Verdict) -> str | None:
-    """The shape that fits, for a card that could hold the engine if other processes left it room."""
+    """If the engine ran out of GPU memory, a sentence that names the largest shape which fits in what is free."""
     footprint, gpu = Footprint.of(engine), gpu_with_arch(engine.arch or 0)
     if footprint and gpu and "out of memory" in str(verdict.reason):
         with suppress(EngineError):
@@ -114,9 +114,9 @@ class EngineBuilder:
     progress: Progress
 
     def build_all(self, jobs: Sequence[Job], verifier: Verifier) -> list[tuple[Engine, Verdict]]:
-        """Drops a back end that nobody named if it cannot build or start, as long as another is left.
+        """Builds and verifies each job. A back end that cannot build or start is dropped, unless the user named it.
 
-        Wrong audio always fails the build: it casts doubt on the model, and on the other engines too.
+        The build fails if none is left. Wrong audio always fails it, since it casts doubt on the other engines too.
         """
         built, dropped = [], {}
         for job in jobs:

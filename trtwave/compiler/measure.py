@@ -19,14 +19,16 @@ from trtwave.models.workload import shortest_checked, stretch
 Signal = NDArray[np.float32]
 
 SEAM_DB = -80
-"""The maximum error that a cut may leave in a frame, against the clip's level. fp16's own is about -57 dB."""
+"""The maximum error that a cut may leave in a frame, relative to the clip's level. fp16 alone leaves about -57 dB."""
 MARGIN = 1.25
-"""Other speech carries an error a little further than the stretch that was measured."""
+"""The measured context is multiplied by this, since other speech may carry an error a little further."""
 
 _SPEECH, _BATCH = Shape(1, 87), Shape(3, 13)
 _MAX_SIGMA = 1.0  # the largest in common use
 _CUT = 4
+"""The frames that are cut off a mel to see how far that disturbs the audio."""
 _FIRST_SPAN = 24
+"""The frames beside the cut that are compared at first. It is doubled until the disturbance ends within them."""
 _BIAS_FRAMES = 88
 """The length of the zero mel by which NVIDIA's denoiser defines the bias."""
 
@@ -111,7 +113,7 @@ def measure_context(model: Model[Spec], mel: Signal) -> Context:
         span = max(min(span, max(bound.left, bound.right) + 1), spec.min_frames)
         left, right = _disturbed(reference, spec, _loudest(mel, span + cut), cut)
         context = Context(min(math.ceil(left * MARGIN), bound.left), min(math.ceil(right * MARGIN), bound.right))
-        # The frames of the margin must have been seen to be quiet, or the error may go on past them.
+        # The margin must lie within the frames that were compared, or the error might go on beyond them.
         if max(context.left, context.right) <= span:
             return context
         span *= 2

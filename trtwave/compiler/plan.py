@@ -22,7 +22,7 @@ _LONG_HOP = 512
 
 
 def default_profile(spec: Spec) -> Profile:
-    """The stock shapes, unless a frame is so long that they would fill a GPU, or the context would fill a run."""
+    """The stock shapes, with fewer frames for a long hop, and more if the context would take over half of a run."""
     stock, reach = Profile(), spec.receptive_field.left + spec.receptive_field.right
     scale = min(1, _LONG_HOP / spec.hop) if spec.streamable else 1
     opt, most = (max(round(shape.frames * scale), spec.min_frames) for shape in (stock.opt, stock.max))
@@ -94,6 +94,7 @@ def warn_of_unused(given: Mapping[str, Any], jobs: Sequence[Job]) -> set[str]:
 
 
 def _possible(jobs: list[Job], arch_is_named: bool, progress: Progress) -> list[Job]:
+    """Those of one architecture's jobs that can be built here. It raises if the user named what cannot be."""
     target = f"{arch_name(jobs[0].arch)} in {jobs[0].precision}"
     unsupported = {
         job.backend: reason.rstrip(".") for job in jobs if (reason := BACKENDS[job.backend].builder.unsupported(job))

@@ -95,7 +95,7 @@ class Request:
 
     @property
     def onnx_precision(self) -> Precision:
-        """A CPU computes in fp32, so an fp16 model's casts only slow it down."""
+        """By default fp32 if a CPU will run it, since a CPU computes in fp32 and casts would only slow it down."""
         for_cpu = not self.targets() or "cpu" in map(str.lower, self.arch)
         return self.precision or ("fp32" if for_cpu else "fp16")
 
@@ -106,7 +106,7 @@ class Request:
         return list(dict.fromkeys(parse_arch(arch) for arch in self.arch if arch.lower() != "cpu"))
 
     def profile(self, base: Profile) -> Profile:
-        """`base` with the shapes asked for. One that is left out gives way to the other."""
+        """`base` with the shapes asked for. If only one is given, the other is moved so that opt stays within max."""
         maximum = self.max_shape or Shape(*map(max, base.max, self.opt_shape or base.opt))
         limits.check(
             f"The shape {maximum}", maximum.batch * maximum.frames, limits.MEL_FRAMES, "frames",

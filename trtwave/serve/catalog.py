@@ -50,7 +50,8 @@ def open_bundles(paths: Iterable[Path]) -> dict[str, Bundle]:
     """The bundles by the names of their voices, which are those of their folders."""
     bundles: dict[str, Bundle] = {}
     for path in paths:
-        bundle, name = Bundle.open(path), os.path.basename(os.path.abspath(path))  # noqa: PTH100, PTH119 (links stay)
+        # `Path.resolve` would name the voice after the target of a link.
+        bundle, name = Bundle.open(path), os.path.basename(os.path.abspath(path))  # noqa: PTH100, PTH119
         if name in bundles:
             raise InputError(f"{bundles[name].root} and {bundle.root} would both be the voice {name!r}. Rename one.")
         if not (name and name.isprintable()):

@@ -38,17 +38,18 @@ IDLE_SECONDS = 30
 """A sequence is forgotten after this long without a chunk."""
 
 _VERSION = 2
-"""Of a model's folder and its parameters. Version 1 states neither its version nor its voices, and has one bundle."""
+"""The format of a model's folder and parameters. Version 1 has one bundle, and lists no version or voices."""
 _BUNDLE = "bundle"
 
 _BATCHING = "dynamic_batching { }"
-"""A batch never waits to be filled."""
+"""It has no queue delay, so Triton hands over whatever waits, at once."""
 _SEQUENCE_BATCHING = f"""\
 sequence_batching {{
   max_sequence_idle_microseconds: {IDLE_SECONDS * 10**6}
   oldest {{ max_candidate_sequences: {4 * SEQUENCES} }}
 }}"""
-"""Triton would hold back a sequence past its candidates, so it has room for those that the model refuses."""
+"""Triton makes a sequence wait in silence once all its slots are taken. So it has more slots than the model has room
+for, and the model refuses the excess with an error."""
 
 
 def places(voices: Collection[str]) -> dict[str, Path]:
@@ -65,7 +66,7 @@ def voices_in(configuration: Mapping[str, Any]) -> list[str]:
 
 
 def python_config(catalog: Catalog, model: str) -> str:
-    """The voices' inputs are optional, and the model says which of them a request lacks."""
+    """Every input is declared optional, since the voices differ. The model itself reports one that a request lacks."""
     entries = catalog.values()
     tensors = merged(each for entry in entries for each in entry.inputs + entry.encoder_inputs * (model != LIVE))
     tensors += [Tensor(name, datatype, (-1, 1)) for name, datatype in OPTIONS.items()]

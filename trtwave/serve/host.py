@@ -1,4 +1,4 @@
-"""What a model's process does about the Triton that hosts it. It holds for an export too, whatever Triton's flags."""
+"""How a model's process makes up for faults of Triton's. This needs no flag, so it also works in an export."""
 
 import ctypes
 import mmap
@@ -20,7 +20,8 @@ _DIED = "error: A model's process has died, so Triton is being stopped. Check th
 class Watchdog:
     """Until it is closed, neither Triton nor this process outlives the other.
 
-    Triton would go on saying that it is ready, and this process could wait for ever for an answer from Triton.
+    Without it, Triton would still say that it is ready after this process had died, and this process could wait for
+    ever on a Triton that had died. A shell watches this process, and a thread watches Triton.
     """
 
     def __init__(self) -> None:
@@ -47,7 +48,10 @@ def protect_shared_memory() -> None:
 
 
 def take_array(tensor: Any) -> NDArray[Any]:
-    """An input's values. The shared memory of a large one is freed, since Triton would keep it for good."""
+    """An input's values, which Triton has copied out of its shared memory.
+
+    That pool never shrinks, so the pages of a large input are given back to the kernel here.
+    """
     array: NDArray[Any] = tensor.as_numpy()
     if array.nbytes > _LARGE_BYTES and not np.may_share_memory(array, shared := np.from_dlpack(tensor)):
         start = shared.ctypes.data + -shared.ctypes.data % mmap.PAGESIZE

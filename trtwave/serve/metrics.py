@@ -57,7 +57,7 @@ class Metrics:
             for code in CODES:
                 self._metric((_ERRORS, voice, code))
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._thread = threading.Thread(target=self._send_changes, daemon=True)
         self._thread.start()
 
     def observe(self, histogram: str, voice: str, seconds: float) -> None:
@@ -67,6 +67,7 @@ class Metrics:
         self._events.append(((_ERRORS, voice, code), 1))
 
     def show(self, pending: int, usages: Mapping[str, Usage]) -> None:
+        """Sets the gauges and the running totals."""
         totals: dict[_Key, float] = {(_PENDING, None, None): pending}
         for voice, usage in usages.items():
             totals |= {(name, voice, None): value for name, value in zip(_OF_USAGE, usage, strict=True)}
@@ -78,7 +79,7 @@ class Metrics:
         self._series.clear()  # Triton wants metrics gone before their families.
         self._families.clear()
 
-    def _keep(self) -> None:
+    def _send_changes(self) -> None:
         while not self._closing.wait(_PERIOD_SECONDS):
             for _ in range(len(self._events)):
                 key, value = self._events.popleft()

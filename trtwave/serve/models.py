@@ -32,7 +32,7 @@ from trtwave.serve.sequences import Sequences
 from trtwave.serve.voices import Voices
 
 _STALE_SECONDS = 0.25
-"""After each such wait, it is worth a round trip to ask Triton whether the client is still there."""
+"""How often a waiting request asks Triton whether its client is still there. Each question is a round trip."""
 _TEND_SECONDS = 0.1
 _FIRST_PIECE, _LARGEST_PIECE = 32, 512
 """The frames of audio in a response of `vocoder_stream`."""
@@ -45,7 +45,7 @@ class _Model:
     def initialize(self, args: dict[str, str]) -> None:
         protect_shared_memory()
         _check_numpy()
-        # By default Python remembers each warning's text, and a doubtful mel's has its range in it.
+        # By default Python remembers the text of every warning. Those about mels all differ, so that would leak.
         warnings.simplefilter("always", TrtwaveWarning)
         warnings.showwarning = lambda message, *place, **more: triton.Logger.log_warn(str(message))
         device = args["model_instance_device_id"] if args["model_instance_kind"] == "GPU" else "cpu"
@@ -55,9 +55,9 @@ class _Model:
         self.voices = Voices(paths, device, triton.Logger.log_error)
         self.metrics = Metrics(args["model_name"], device, names)
         self.calls = Calls(self.limit, self.gather_seconds, self.start, self.refused, self.metrics)
-        self.watchdog, self._stopping = Watchdog(), asyncio.Event()
+        self.watchdog = Watchdog()
         self._tending = asyncio.run_coroutine_threadsafe(self._keep_tending(), self.calls.loop)
-        if len(names) == 1:  # The model is of no use without its only voice, so it is not ready until that is.
+        if len(names) == 1:  # A server is ready only once its one voice has been verified and warmed.
             try:
                 self._run(self.voices.open_ahead(names[0]))
             except BaseException:
@@ -71,8 +71,7 @@ class _Model:
     def finalize(self) -> None:
         self.watchdog.close()
         self.calls.drain()
-        self.calls.loop.call_soon_threadsafe(self._stopping.set)
-        self._tending.result()
+        self._tending.cancel()
         self._run(self.voices.close())
         self.calls.close()
         self.metrics.close()
@@ -95,15 +94,16 @@ class _Model:
         return request
 
     async def tend(self) -> None:
+        """The periodic work: it updates the metrics, takes up replaced bundles and closes what is idle."""
         self.metrics.show(len(self.calls), self.voices.usage())
         await self.voices.tend()
 
     async def _keep_tending(self) -> None:
-        while not self._stopping.is_set():
+        while True:
             try:
                 await self.tend()
             except Exception as error:
-                triton.Logger.log_error(f"The voices could not be tended: {error!r}")
+                triton.Logger.log_error(f"The periodic check of the voices failed: {error!r}")
             await asyncio.sleep(_TEND_SECONDS)
 
     def _run(self, coroutine: Coroutine[Any, Any, None]) -> None:
@@ -180,7 +180,7 @@ class Live(_Model):
 def _check_numpy() -> None:
     """A back end that was compiled for NumPy 1 garbles arrays under NumPy 2, and the warm-up does not notice.
 
-    Such a back end gives itself away by importing NumPy's C interface under its old name.
+    When such a back end first makes a tensor, it imports NumPy's C interface under its old name, which shows it.
     """
     triton.Tensor("probe", np.zeros(1, np.float32))
     if int(np.__version__.partition(".")[0]) >= 2 and "numpy.core.multiarray" in sys.modules:

@@ -45,7 +45,7 @@ def supervised(
 
 
 def status_after(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """Waits so long for a process to end, and gives what its `returncode` will be, or None. It does not reap it.
+    """Waits up to `seconds` for a process to end, without reaping it. Returns its `returncode`, or None if it runs.
 
     `Popen.wait` and `Popen.poll` take a lock that an interrupt can leave held, and the next wait then never returns.
     """

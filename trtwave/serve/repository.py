@@ -30,7 +30,7 @@ def link_repository(entries: Mapping[str, Entry], folder_of: Callable[[str], Pat
 
 
 def export_repository(bundles: Mapping[str, Bundle], target: Path) -> None:
-    """A repository that can be moved. Each model's folder is whole, since Triton fetches them one by one."""
+    """A repository that can be moved. Each model has a copy of the bundles, since Triton fetches models singly."""
     with _new_folder(target) as root:
         for voice, places in _write_models(entries_of(bundles), root).items():
             _copy(bundles[voice], *places)
@@ -53,7 +53,7 @@ def export_plans(bundle: Bundle, target: Path) -> list[Engine]:
 
 
 def _choose_plans(bundle: Bundle) -> dict[int, Engine]:
-    """The newest plan for each architecture, of the newest plan's TensorRT: a server has only one."""
+    """The newest plan for each architecture. A server has one TensorRT, so all are of the newest plan's version."""
     engines = [engine for engine in bundle.manifest.engines if engine.backend == library.STANDARD]
     if not engines:
         raise InputError(f"{bundle.root} has no tensorrt engine. Add one with `trtwave build --backend tensorrt`.")
@@ -71,7 +71,7 @@ def _choose_plans(bundle: Bundle) -> dict[int, Engine]:
 
 
 def _copy(bundle: Bundle, first: Path, *others: Path) -> None:
-    """The further copies are hard links, where the file system has them."""
+    """Copies a bundle to each place, and checks it. The later copies are hard links, where the file system has them."""
     for name in (MANIFEST, *bundle.manifest.listing()):
         for place in (first, *others):
             (place / name).parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +107,7 @@ def _new_folder(target: Path) -> Iterator[Path]:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} is in use, expected a new or an empty folder. Remove it, or name another.")
     target.mkdir(parents=True, exist_ok=True)
-    # The draft lies inside it, since it may be a mount point, which cannot be replaced.
+    # The draft lies inside the target, which may be a mount point, and then could not be replaced by a rename.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target) as name:
         yield Path(name)
         for model in Path(name).iterdir():

@@ -45,7 +45,7 @@ class Place(NamedTuple):
 
 class Request(NamedTuple):
     tensors: Tensors
-    """Those that are not options. Each starts with the request's rows."""
+    """Those that are not options. The first axis of each is the request's rows."""
     options: dict[str, Any]
     """Those that the client gave, as the vocoder's keywords. The vocoder checks their values."""
     voice: str | None
@@ -116,7 +116,7 @@ def check_whole(place: Place) -> None:
 
 
 def _bounded(vocoder: Vocoder, tensors: Tensors) -> Tensors:
-    """Checks the length of the lead input. The vocoder holds the others to it."""
+    """Checks the length of the lead input. The vocoder checks that the other inputs match that."""
     spec = vocoder.spec
     lead = spec.lead
     if (signal := tensors.get(lead.name)) is not None:

@@ -71,9 +71,6 @@ class Sequences:
         self._ready: list[_Sequence] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def __len__(self) -> int:
-        return len(self._open)
-
     def voice_of(self, place: Place) -> str:
         """The voice of an open sequence, and otherwise the empty string."""
         return sequence.voice if (sequence := self._open.get(place.sequence)) else ""

@@ -31,7 +31,7 @@ from trtwave.serve.shelf import Shelf
 from trtwave.serve.watch import Watcher, trial_in
 
 _DRAIN_SECONDS = 10
-"""For the requests in progress when the server is told to stop."""
+"""How long the requests in progress get when the server is told to stop."""
 _POLL_SECONDS = 0.25
 _SIZE_FLAG = "--http-max-input-size"
 _JSON_BYTES = 24
@@ -81,7 +81,7 @@ def running(
             *address.flags(),
             "--disable-auto-complete-config",
             *_closed_apis(),
-            "--grpc-infer-allocation-pool-size=0",  # A pooled request keeps the memory of the largest that it has held.
+            "--grpc-infer-allocation-pool-size=0",  # A reused request object would keep its largest buffers.
             "--log-info=false",
             f"--exit-timeout-secs={_DRAIN_SECONDS}",
             f"--backend-config=python,shm-region-prefix-name={scratch.name}",
@@ -144,7 +144,8 @@ def _size_limit(command: list[str], bundles: Iterable[Bundle]) -> list[str]:
 def _closed_apis() -> list[str]:
     """Flags that close the APIs with which a client could map the machine's shared memory, or write logs and traces.
 
-    Triton can only ask for a header. No header can hold a line break, so reading this one in `ps` is of no use.
+    Triton cannot turn them off, and can only require a secret header. The secret shows in `ps`, so it holds a line
+    break, which no client can send in a header.
     """
     rule = f"shared-memory,logging,trace:closed={secrets.token_hex(8)}\n."
     return [f"--http-restricted-api={rule}", f"--grpc-restricted-protocol={rule}"]

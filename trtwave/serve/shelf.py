@@ -1,4 +1,4 @@
-"""The bundles that a running server reads.
+"""The shelf: a running server's private copies of its bundles.
 
 A model may open a voice long after the server has started, when the user's bundle has been rebuilt or is half copied.
 So the models read copies that never change, through one link for each voice, and a replacement only moves that link.

@@ -24,7 +24,7 @@ from trtwave.runtime.load import load
 from trtwave.runtime.vocoder import Vocoder, like_source
 
 _WARM_UP_FRAMES = 32
-"""Enough to take every step of a request once, and few enough for a CPU."""
+"""The warm-up is long enough to run all the code of a request, and short enough to be quick on a CPU."""
 _RETRY_SECONDS = 10
 """A bundle that could not be opened is not tried again for this long."""
 _IDLE_SECONDS = 10
@@ -83,7 +83,7 @@ class _Voice:
         self.engines: list[_Engine] = []
         """The current one, and those that it has replaced and that still have callers."""
         self.closed = Usage()
-        """What its closed engines did."""
+        """The totals of its engines that have been closed."""
         self.opening: asyncio.Task[None] | None = None
         self.failure: _Failure | None = None
         self.waiting = 0
@@ -101,7 +101,7 @@ class _Voice:
         return self._source
 
     def failed(self, source: Path) -> str | None:
-        """Why this bundle could not be opened a moment ago."""
+        """The error, if opening this bundle failed too recently to try again."""
         recent = self.failure and self.failure.source == source and time.monotonic() < self.failure.until
         return self.failure.message if self.failure and recent else None
 
@@ -220,7 +220,7 @@ class Voices:
                 self._close(*idle)
 
     def _idlest(self, seconds: float) -> tuple[_Voice, _Engine] | None:
-        """The engine that has had no caller for longest, if that is at least so long."""
+        """The engine that has had no caller for longest, if that is at least `seconds`."""
         found, oldest = None, time.monotonic() - seconds
         for voice in self._voices.values():
             engine = voice.current

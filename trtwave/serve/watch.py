@@ -97,7 +97,7 @@ def trial_in(variables: Mapping[str, str], folder: Path) -> Trial:
 
 
 def _stamp(root: Path) -> _Stamp:
-    """What changes when any file in a folder does."""
+    """A value that changes whenever any file in the folder does."""
     stamp = []
     for folder, _, names in os.walk(root):
         for name in names:
