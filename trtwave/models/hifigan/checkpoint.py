@@ -64,8 +64,8 @@ def read(contents: Contents, hints: Hints) -> Model[Spec]:
         audio = audio._replace(mel=replace(audio.mel, style=FrontEnd(config.main.toolkit.name, unknown=missing)))
     place = f" under {prefix[:-1]!r}" if prefix else ""
     layout = ", ".join([contents.container, f"{config.main.toolkit.name} generator{place}", *traits])
-    stated = *audio.facts, *facts, *normalisation, *choice
-    fields: dict[str, Any] = audio._asdict() | {"layout": layout, "facts": stated}
+    all_facts = *audio.facts, *facts, *normalisation, *choice
+    fields: dict[str, Any] = audio._asdict() | {"layout": layout, "facts": all_facts}
     return as_decoder(generator, takes_mel=takes_mel, **fields)
 
 
