@@ -3,11 +3,10 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from trtwave.audio.conventions import MelWarning, range_doubt
 from trtwave.audio.delivery.converter import Converter, convert_pieces
-from trtwave.audio.delivery.format import Format
 from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import TrtwaveError, TrtwaveWarning
 from trtwave.models.options import Options
@@ -57,8 +56,9 @@ class Step:
         self.kind = first.form.kind if first.form else first.blank
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
-        self.converted: tuple[Sequence[Array], Sequence[Converter]] | None = None
-        """The audio of those streams as their callers want it, and the converters that they are to go on with."""
+        self.converted: Sequence[Array] = ()
+        self.converters: Sequence[Converter] = ()
+        """The audio of those streams once it has been converted, and the converters that they are to go on with."""
         self._unusual: Sequence[int] = ()
         """The rows whose outcomes need a closer look, once `errors` has been called."""
         if first.form and not first.form.undecided:
@@ -80,7 +80,7 @@ class Step:
 
     def advance(self) -> None:
         """Moves the streams past this step, and makes their audio ready for their callers."""
-        audios, converters = self.converted or (self.audios(), ())
+        audios, converters = self.converted or self.audios(), self.converters
         planner, block, frames, indices = self._planner, self._block, self._frames, self.indices
         now, rate, recorder = time.monotonic(), self.kind.format.voice_rate, planner.recorder
         seconds = frames * planner.spec.hop / rate if rate else STREAM_SLACK
@@ -216,8 +216,11 @@ class Step:
 def commit(steps: Sequence[Step]) -> None:
     """Advances the streams of each step, and adds their audio, as their callers want it, to what they have `ready`."""
     for step in steps:
-        if step.needs_conversion and not step.converted:
-            convert([each for each in steps if each.needs_conversion and not each.converted])
+        if step.needs_conversion:
+            _convert([each for each in steps if each.needs_conversion and not each.converters])
+            _hand_over([each for each in steps if each.converters])
+            break
+    for step in steps:
         step.advance()
 
 
@@ -225,21 +228,39 @@ def convert_ahead(steps: Sequence[Step]) -> None:
     """Converts the audio of steps that have run, unless their streams could then not take the step again."""
     resamplers = [each.converter.resampler for step in steps for each in step.utterances]
     if all(each is None or each.can_go_back for each in resamplers):
-        convert([step for step in steps if step.needs_conversion])
+        _convert([step for step in steps if step.needs_conversion])
 
 
-def convert(steps: Sequence[Step]) -> None:
-    """Sets each step's `converted`. Streams that share a resampler may be in different steps."""
-    by_format: defaultdict[Format, list[Step]] = defaultdict(list)
-    for step in steps:
-        by_format[step.kind.format].append(step)
-    for alike in by_format.values():
+def _convert(steps: Sequence[Step]) -> None:
+    """Resamples and encodes on the host. Streams that share a resampler may be in different steps."""
+    for alike in _by(steps, lambda step: step.kind.format):
         converters = [step.utterances[index].converter.fork() for step in alike for index in step.indices]
         lasts = [step.last for step in alike for _ in step.indices]
-        pieces, start = convert_pieces(converters, [audio for step in alike for audio in step.audios()], lasts), 0
-        for step in alike:
-            own = slice(start, start := start + len(step.indices))
-            with step.kind.owner.on(step.stream) as stream:
-                audios = step.kind.owner.from_host_many(pieces[own])
-            step.kind.owner.wait(stream)
-            step.converted = audios, converters[own]
+        pieces = convert_pieces(converters, [audio for step in alike for audio in step.audios()], lasts)
+        for step, own in _shares(alike):
+            step.converted, step.converters = pieces[own], converters[own]
+
+
+def _hand_over(steps: Sequence[Step]) -> None:
+    """Moves converted audio to its callers' library and device, with one transfer for steps that are alike."""
+    for alike in _by(steps, lambda step: (step.kind, step.stream)):
+        owner = alike[0].kind.owner
+        with owner.on(alike[0].stream) as stream:
+            audios = owner.from_host_many([audio for step in alike for audio in step.converted])
+        owner.wait(stream)
+        for step, own in _shares(alike):
+            step.converted = audios[own]
+
+
+def _by(steps: Sequence[Step], key: Callable[[Step], object]) -> Iterable[list[Step]]:
+    alike: defaultdict[object, list[Step]] = defaultdict(list)
+    for step in steps:
+        alike[key(step)].append(step)
+    return alike.values()
+
+
+def _shares(steps: Sequence[Step]) -> Iterator[tuple[Step, slice]]:
+    """Each step, and where its streams lie in a list of those of all the steps."""
+    start = 0
+    for step in steps:
+        yield step, slice(start, start := start + len(step.indices))

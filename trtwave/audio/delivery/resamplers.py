@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 Audio = NDArray[np.float32]
 
-_NARROWEST, _WIDEST = 4, 16
+_NARROWEST, _WIDEST = 4, 32
 """The streams in a shared bank."""
-_BANK_SAMPLES = 1 << 16
+_BANK_SAMPLES = 1 << 17
 """Streams with long pieces share narrower banks, of about this many samples a step, so that more threads can work."""
 _HISTORY = 1 << 18
 """The most samples for which a stream stays in shared banks. This bounds its memory, and the time to catch up."""

@@ -83,10 +83,9 @@ class _Torch(Arrays):
         return self.xp.from_numpy(array if array.flags.writeable else array.copy()).to(self._device)
 
     def from_host_many(self, arrays: list[NDArray[Any]]) -> list[Array]:
-        if self.gpu is None or len(arrays) < 4 or not all(each.size for each in arrays):
+        if self.gpu is None or len(arrays) < 4 or not all(sizes := [each.size for each in arrays]):
             return super().from_host_many(arrays)
         joined = self.from_host(np.frombuffer(bytearray().join(arrays), arrays[0].dtype))  # type: ignore[arg-type]
-        sizes = [each.size for each in arrays]
         models = {size: joined[:size] for size in set(sizes)}
         results = list(map(self.xp.empty_like, map(models.get, sizes)))  # It has the fewest arguments to parse.
         self.xp.split_with_sizes_copy(joined, sizes, out=results)  # It is one launch.
