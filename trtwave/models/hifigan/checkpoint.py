@@ -45,7 +45,7 @@ def read(contents: Contents, hints: Hints) -> Model[Spec]:
     is_inside_voice = _is_inside_voice(contents, prefix)
     may_take_latents = is_inside_voice or ("conv_pre.bias" in weights and "conv_post.bias" not in weights)
     config = Config(contents, shown | {"bands": None if may_take_latents else kernels.bands}, toolkit)
-    bands = (stated := config.main.get("bands")) and config.main.measure("bands", stated)
+    bands = (listed := config.main.get("bands")) and config.main.measure("bands", listed)
     takes_mel = not may_take_latents or (not is_inside_voice and bands == kernels.bands)
     normalisation, missing = _settle_normalisation(weights, contents, config, kernels.bands) if takes_mel else ([], "")
 
