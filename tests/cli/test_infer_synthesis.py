@@ -97,10 +97,12 @@ def test_a_square_that_nothing_decides_is_an_error_that_names_the_flags(infer, c
     assert len(written()) == len(others)
 
 
+@pytest.mark.parametrize("frames", [1000, 20], ids=["one batch", "batches in flight"])
 @pytest.mark.parametrize("many", [100, 2], ids=["threads", "processes"])
 def test_on_a_gpu_files_share_batches_and_a_bad_one_spoils_no_other(
-    machine, tiny_model, tiny_bundle, capsys, monkeypatch, many
+    machine, tiny_model, tiny_bundle, capsys, monkeypatch, many, frames
 ):
+    monkeypatch.setattr("trtwave.cli.infer_synthesis._BATCH_SAMPLES", frames * tiny_model.spec.hop)
     monkeypatch.setattr(workers, "MANY_FILES", many)
     monkeypatch.setattr(workers, "WORKERS", 4)
     batches, mels = [], [random_inputs(tiny_model.spec, 6 + index, seed=index)[0] for index in range(12)]
