@@ -39,20 +39,20 @@ def hopper(launcher):
 
 def test_c_reads_a_segment_as_python_packs_it_and_python_reads_an_outcome(tmp_path):
     buffers = ", ".join(
-        f".{name} = {{.data = (void*){i}, .row_stride = {i + 1}, .on_host = {i + 2}}}"
-        for name, i in (("mel", 1), ("z", 4), ("out", 7))
+        f".{name} = {{.data = (void*){i}, .row_stride = {i + 1}, .on_host = {i + 2}, .integer_bytes = {i + 3}}}"
+        for name, i in (("mel", 1), ("z", 5), ("out", 9))
     )
     (tmp_path / "main.c").write_text(f"""
         #include <stdio.h>
         #include "trtwave/launcher.h"
         static const trtwave_segment segment = {{
-            {buffers}, .seed = 10, .position = 11, .frames = 12, .skip = 13, .keep = 14, .sigma = 15, .denoise = 16}};
+            {buffers}, .seed = 13, .position = 14, .frames = 15, .skip = 16, .keep = 17, .sigma = 18, .denoise = 19}};
         static const trtwave_outcome outcome = {{.mel_low = -1, .mel_high = 2, .audio_finite = 1}};
         int main(void) {{ fwrite(&segment, sizeof segment, 1, stdout), fwrite(&outcome, sizeof outcome, 1, stdout); }}
     """)
     subprocess.run(["gcc", f"-I{PLUGINS / 'include'}", "main.c", "-o", "main"], cwd=tmp_path, check=True)
     written = subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout
-    assert written == declared.segment_record(2).pack(*range(1, 17), 0) + declared.OUTCOME.pack(-1, 2, True)
+    assert written == declared.segment_record(2).pack(*range(1, 20), 0) + declared.OUTCOME.pack(-1, 2, True)
 
 
 def test_ctypes_and_a_c_compiler_agree_on_the_header():
