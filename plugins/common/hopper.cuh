@@ -147,13 +147,7 @@ __device__ __forceinline__ void prefetch_bytes(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }
 
-// Adds one to `count` adjacent counters, after every store that this thread has observed.
-__device__ __forceinline__ void raise_counters(int* first, int count) {
-  asm volatile("fence.acq_rel.gpu;" ::: "memory");
-  for (int i = 0; i < count; ++i) asm volatile("red.relaxed.gpu.global.add.s32 [%0], 1;" ::"l"(first + i) : "memory");
-}
-
-// The same for one counter. It is quicker, since it need not also acquire.
+// Adds one to the counter, after every store that this thread has observed.
 __device__ __forceinline__ void raise_counter(int* counter) {
   asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
 }

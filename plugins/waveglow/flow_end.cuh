@@ -27,11 +27,12 @@ class FlowEnd {
     next_out_ = reinterpret_cast<const float2*>(next_bias)[quad_lane()];
   }
 
-  // `out` is the flow's output for the warp's 16 rows, laid out as accumulators.
-  __device__ __forceinline__ void apply(const Layers& layers, const Turn& turn, const float (&out)[4]) const {
+  // `out` is the flow's output for the warp's 16 rows, laid out as accumulators. The turn's rows are among the `lower`
+  // eight or the upper.
+  __device__ __forceinline__ void apply(const Layers& layers, const Turn& turn, const float (&out)[4],
+                                        bool lower) const {
     const Slot& slot = turn.slot;
     const int holder = 4 * (slot.row % 8) + slot.index / 2;
-    const bool lower = slot.row & 8;
     const float even = __shfl_sync(~0u, lower ? out[2] : out[0], holder);
     const float odd = __shfl_sync(~0u, lower ? out[3] : out[1], holder);
     const float value = *turn.place = coupling_.apply(turn.audio, slot.index % 2 ? odd : even);
@@ -48,5 +49,34 @@ class FlowEnd {
   SlotCondition next_;
   float2 next_out_;
 };
+
+// The mix of a flow's last layer, which adds to `out` alone, and then the coupling, for all of a warp's 16 rows.
+template <class Mix>
+__device__ __forceinline__ void end_flow(const Layers& layers, const Flows& flows, int flow, const RowPair& rows,
+                                         Mix mix) {
+  const bool couples = flows.couplings && rows.inside();
+  float added[4] = {}, out[4];
+  FlowEnd end{};
+  FlowEnd::Turn turns[4] = {};
+  rows.load_out(out);
+  if (couples) {
+    end.load(layers, flows, flow);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (rows.inside(i / 2)) turns[i].load(layers, flows, rows.phase(), rows.warp_row() + 4 * i);
+    }
+  }
+  mix(added);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) out[i] += added[i];
+  if (couples) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (rows.inside(i / 2)) end.apply(layers, turns[i], out, i / 2);
+    }
+    end.restart(out);
+  }
+  rows.store_out(out);
+}
 
 }  // namespace trtwave

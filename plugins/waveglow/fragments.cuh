@@ -67,12 +67,21 @@ class RowPair {
   __device__ __forceinline__ RowPair(const Layers& layers, int layer, int phase, int warp_row)
       : layers_(layers), layer_(layer), phase_(phase), warp_row_(warp_row) {}
 
+  // In a tile that ends at a multiple of 8 rows, and so perhaps between a lane's two.
+  __device__ __forceinline__ RowPair(const Layers& layers, int layer, int phase, int warp_row, int end_row)
+      : layers_(layers), layer_(layer), phase_(phase), warp_row_(warp_row), end_row_(end_row), has_end_(true) {}
+
   __device__ __forceinline__ RowPair below(int fragments) const {
     return {layers_, layer_, phase_, warp_row_ + 16 * fragments};
   }
 
+  __device__ __forceinline__ int phase() const { return phase_; }
+  __device__ __forceinline__ int warp_row() const { return warp_row_; }
+
   // A workspace's rows come in 32s, so the warp's 16 are all inside it or all outside.
-  __device__ __forceinline__ bool inside() const { return warp_row_ < layers_.rows; }
+  __device__ __forceinline__ bool inside(int h = 0) const {
+    return has_end_ ? warp_row_ + 8 * h < end_row_ : warp_row_ < layers_.rows;
+  }
 
   template <int Channels>
   __device__ __forceinline__ void store_gated(const uint32_t* gated, int channel) const {
@@ -80,7 +89,7 @@ class RowPair {
     for (int h = 0; h < 2; ++h) {
       half* target = layers_.planes_at(layers_.gated_plane(phase_), row(h)) + channel;
 #pragma unroll
-      for (int i = 0; i < Channels / 32; ++i) store_32_columns(gated + 8 * i + h, target + 32 * i, inside());
+      for (int i = 0; i < Channels / 32; ++i) store_32_columns(gated + 8 * i + h, target + 32 * i, inside(h));
     }
   }
 
@@ -89,7 +98,7 @@ class RowPair {
   __device__ __forceinline__ void load_x(uint4* x, int channel) const {
 #pragma unroll
     for (int i = 0; i < Channels / 16; ++i) {
-      x[i] = load_if(layer_ > 0 && inside(), x_at(layer_, i % 2, channel) + i / 2 * 4);
+      x[i] = load_if(layer_ > 0 && inside(i % 2), x_at(layer_, i % 2, channel) + i / 2 * 4);
     }
   }
 
@@ -112,14 +121,14 @@ class RowPair {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const half* tap = layers_.input + layers_.index(phase_, row(i % 2)) * kBlock + 16 * kOwnTap;
-      input[i] = inside() ? __ldcg(reinterpret_cast<const uint32_t*>(tap + i / 2 * 8) + quad_lane()) : 0;
+      input[i] = inside(i % 2) ? __ldcg(reinterpret_cast<const uint32_t*>(tap + i / 2 * 8) + quad_lane()) : 0;
     }
   }
 
   // Bit h is set if row h belongs to an utterance.
   __device__ __forceinline__ int owned() const {
     const int* owner = layers_.owner + row(0);
-    const int owners[] = {inside() ? owner[0] : -1, inside() ? owner[8] : -1};
+    const int owners[] = {inside(0) ? owner[0] : -1, inside(1) ? owner[8] : -1};
     return (owners[0] >= 0) | (owners[1] >= 0) << 1;
   }
 
@@ -135,14 +144,14 @@ class RowPair {
   __device__ __forceinline__ void store_x(const float* acc, int channel, int owned) const {
 #pragma unroll
     for (int i = 0; i < Channels / 16; ++i) {
-      store_if(inside(), x_at(layer_ + 1, i % 2, channel) + i / 2 * 4, new_x(acc, i, owned));
+      store_if(inside(i % 2), x_at(layer_ + 1, i % 2, channel) + i / 2 * 4, new_x(acc, i, owned));
     }
   }
 
   __device__ __forceinline__ void load_out(float* out) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float2 pair = inside() ? __ldcg(out_at(h)) : float2{};
+      const float2 pair = inside(h) ? __ldcg(out_at(h)) : float2{};
       out[2 * h] = pair.x;
       out[2 * h + 1] = pair.y;
     }
@@ -151,7 +160,7 @@ class RowPair {
   __device__ __forceinline__ void store_out(const float (&out)[4]) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      if (inside()) *out_at(h) = make_float2(out[2 * h], out[2 * h + 1]);
+      if (inside(h)) *out_at(h) = make_float2(out[2 * h], out[2 * h + 1]);
     }
   }
 
@@ -170,7 +179,8 @@ class RowPair {
   }
 
   const Layers& layers_;
-  const int layer_, phase_, warp_row_;
+  const int layer_, phase_, warp_row_, end_row_ = 0;
+  const bool has_end_ = false;
 };
 
 }  // namespace trtwave

@@ -8,7 +8,8 @@
 //   warps 4-11  two consumers, which multiply with wgmma, gate in registers, store, and apply each flow's coupling
 //
 // Blocks may run in pairs that need the same weights or the same rows. Each reads half and multicasts it, which spares
-// a third of the traffic from L2.
+// a third of the traffic from L2. With too few tiles to fill the GPU, a pair takes one tile and splits its channels
+// (hopper_split_consumer.cuh).
 //
 // Long input runs at the card's power limit, where a saving of cycles or of energy gives about half as much in time.
 // These gained nothing: prefetching the next layer's weights, eviction hints, taking bands of rows through all the
@@ -18,6 +19,7 @@
 #include "common/tensor_map.h"
 #include "waveglow/hopper_consumer.cuh"
 #include "waveglow/hopper_producer.cuh"
+#include "waveglow/hopper_split_consumer.cuh"
 #include "waveglow/tactics.h"
 
 namespace trtwave {
@@ -27,15 +29,13 @@ namespace {
 #if __CUDA_ARCH__ == 900
 constexpr int kSchedulerWarp = 1 + kConsumers;
 
-__device__ __forceinline__ void meet_at_end_of_item(int consumer) { named_sync(1 + consumer, kWarpgroup + 32); }
-
 template <class T>
 __device__ __forceinline__ void schedule(const Layers& layers, Shared<T>& shared, const Span& span) {
   Tickets<T> tickets(span);
   Mailbox<T> mailbox(shared.mail);
   for (int parity = 0;; parity ^= 1) {
     const Item item = tickets.draw(layers, cluster_size());
-    mailbox.post(item, partner_of(layers, item));
+    mailbox.post(item, partner_of<T>(layers, item));
     shared.wanted.wait_or_trap(parity);  // If any warp of the cluster is stuck, so is the producer.
     if (item.flow < 0) return;
   }
@@ -45,16 +45,17 @@ template <class T>
 __device__ __forceinline__ void announce(const Layers& layers, Shared<T>& shared, int consumer) {
   Item item;
   for (Mailbox<T> mailbox(shared.mail); mailbox.receive(item);) {
-    const Neighbourhood tiles(layers, item.tile);
+    const Links<T> links(layers);
+    int* const counter = links.target(item, lane());
     meet_at_end_of_item(consumer);
-    if (lane() == 0) raise_counters(finished(layers, item.step, tiles.first), tiles.count);
+    if (lane() < links.count()) raise_counter(counter);
     __syncwarp();
   }
 }
 
 template <class T>
 __device__ __forceinline__ void consume(const Layers& layers, const Flows& flows, Shared<T>& shared, int index) {
-  Consumer<T> consumer(layers, flows, shared, index);
+  std::conditional_t<T::kForm == kSplit, SplitConsumer<T>, Consumer<T>> consumer(layers, flows, shared, index);
   Item item;
   for (Mailbox<T> mailbox(shared.mail); mailbox.receive(item);) {
     consumer.compute(item);
@@ -79,11 +80,12 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
   }
   cluster_sync();
 
+  constexpr int kRegisters = 504, kProducerRegisters = T::kForm == kTwoSteps || T::kStripStages > 1 ? 56 : 72;
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that it is uniform
   if (warp <= kSchedulerWarp) {
-    give_up_registers<T::kFused ? 72 : 56>();
+    give_up_registers<kProducerRegisters>();
     if (warp == 0) {
-      if (elect_one()) Producer<T>(layers, maps, shared).run();
+      if (elect_one()) Producer<T>(layers, span.flows, maps, shared).run();
     } else if (warp < kSchedulerWarp) {
       announce(layers, shared, warp - 1);
     } else if (cluster_rank() == 0 && elect_one()) {
@@ -92,7 +94,7 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
     __syncwarp();
     cluster_sync();  // No block leaves while its partner may still signal it.
   } else {
-    claim_registers<T::kFused ? 216 : 224>();
+    claim_registers<(kRegisters - kProducerRegisters) / kConsumers>();
     consume(layers, span.flows, shared, warp / 4 - 1);
     cluster_sync();
   }
@@ -102,46 +104,72 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
 template <class T>
 Maps tensor_maps(const Layers& layers, int flows, int cluster) {
   const auto source = [&](Source source, int planes) {
-    return tensor_map(layers.base(source), planes, layers.rows, layers.width(source), kTileRows / cluster);
+    return tensor_map(layers.base(source), planes, layers.rows, layers.width(source), T::kRows / cluster);
   };
   const auto weights = [&](int rows) { return tensor_map(layers.weights, flows, layers.weight_rows(), kBlock, rows); };
   return {{source(kConditioning, layers.cond_planes()), source(kInput, layers.phases),
            source(kPlanes, layers.plane_count())},
           tensor_map(layers.planes, layers.plane_count(), layers.rows, layers.channels, kTileRows + kHaloRows),
           weights(T::kGateN / cluster),
-          weights((T::kFused ? kBlock : T::kMixN) / cluster),
+          weights((T::kForm == kFused ? kBlock : T::kMixN) / cluster),
           weights(kSlots),
           tensor_map(layers.biases, flows, 1, layers.bias_count(), 1, T::kGateN)};
 }
 
-// A tactic that uses the first of its tilings to fit the model's channels.
+// One tiling's kernel.
+struct Instance {
+  void (*function)(Maps, Layers, Span);
+  unsigned shared_bytes;
+  bool (*fits)(const Geometry&);
+  Maps (*maps)(const Layers&, int flows, int cluster);
+  int (*parts)(const Geometry&, int step);
+  int rows;
+
+  template <class T>
+  static Instance of() {
+    return {flows<T>, sizeof(Shared<T>), T::fits, tensor_maps<T>, T::parts, T::kRows};
+  }
+
+  int items(const Layers& layers) const { return ceil_div(layers.used_rows, rows) * layers.phases * parts(layers, 0); }
+
+  // In proportion to a step's time. Whatever its height, an item's epilogues take about as long as 56 rows do.
+  int64_t cost(const Layers& layers, int blocks) const {
+    return int64_t(std::max(items(layers), blocks)) * (rows + 56);
+  }
+};
+
+// A tactic that uses the quickest of its tilings that fit the model.
 template <int Cluster, class... Tilings>
 struct Kernel {
-  template <class Action>
-  static bool with_tiling(const Geometry& geometry, Action action) {
-    return ((Tilings::fits(geometry.channels) && (action(Tilings{}), true)) || ...);
+  static std::vector<Instance> instances(const Geometry& geometry) {
+    std::vector<Instance> fitting;
+    for (const Instance& instance : {Instance::of<Tilings>()...}) {
+      if (instance.fits(geometry)) fitting.push_back(instance);
+    }
+    return fitting;
   }
 
   static std::string prepare(const Geometry& geometry) {
     if (device_attribute(cudaDevAttrComputeCapabilityMajor) != 9) return "needs an sm_90 GPU";
     if (geometry.phases % Cluster) return "needs an even number of columns in a frame";
-    std::string reason;
-    const bool fits = with_tiling(geometry, [&](auto tiling) {
-      using T = decltype(tiling);
-      if (allow_shared_bytes(flows<T>, sizeof(Shared<T>)).ptxVersion != 90) reason = "needs an engine built for sm_90";
-    });
-    return fits ? reason : "has no tiling for " + std::to_string(geometry.channels) + " channels";
+    const std::vector<Instance> fitting = instances(geometry);
+    for (const Instance& instance : fitting) {
+      if (allow_shared_bytes(instance.function, instance.shared_bytes).ptxVersion != 90)
+        return "needs an engine built for sm_90";
+    }
+    return fitting.empty() ? "has no tiling for " + std::to_string(geometry.channels) + " channels" : "";
   }
 
   static void launch(const Layers& layers, const Span& span, Queue& queue) {
     const int resident = std::max(device_attribute(cudaDevAttrMultiProcessorCount) / Cluster, 1) * Cluster;
-    with_tiling(layers, [&](auto tiling) {
-      using T = decltype(tiling);
-      // Blocks beyond two steps' items would only wait.
-      const unsigned blocks = std::min(resident, 2 * layers.tiles() * layers.phases * T::parts(layers, 0));
-      queue.launch(flows<T>, {blocks, kThreads, sizeof(Shared<T>), Cluster},
-                   tensor_maps<T>(layers, span.flows.count, Cluster), layers, span);
-    });
+    const std::vector<Instance> fitting = instances(layers);
+    const Instance& instance = *std::min_element(
+        fitting.begin(), fitting.end(),
+        [&](const Instance& a, const Instance& b) { return a.cost(layers, resident) < b.cost(layers, resident); });
+    // Blocks beyond two steps' items would only wait.
+    const unsigned blocks = std::min(resident, 2 * instance.items(layers));
+    queue.launch(instance.function, {blocks, kThreads, instance.shared_bytes, Cluster},
+                 instance.maps(layers, span.flows.count, Cluster), layers, span);
   }
 
   static void enqueue(const Layers& layers, int first, int end, Queue& queue) {
@@ -158,11 +186,16 @@ struct Kernel {
 };
 
 template <int Cluster>
-using Fused = Kernel<Cluster, Tiling<256, 256, true>, Tiling<256, 128, true>, Tiling<128, 64, true>>;
+using Fused = Kernel<Cluster, Tiling<kFused, 256, 512>, Tiling<kFused, 256, 256>, Tiling<kFused, 256, 128>,
+                     Tiling<kFused, 128, 64>>;
 template <int Cluster>
-using Narrow = Kernel<Cluster, Tiling<128, 64, false>>;
+using Narrow = Kernel<Cluster, Tiling<kTwoSteps, 128, 64>>;
 template <int Cluster>
-using Wide = Kernel<Cluster, Tiling<256, 256, false>>;
+using Wide = Kernel<Cluster, Tiling<kTwoSteps, 256, 256>>;
+template <int... Rows>
+using SplitOf = Kernel<2, Tiling<kSplit, 256, 128, Rows>...>;
+// 136 serves the lengths just past a multiple of 128, where the fused kernel starts a tile for a few rows.
+using Split = SplitOf<96, 112, 128, 136, 144, 160, 176>;
 
 }  // namespace
 }  // namespace hopper
@@ -173,6 +206,7 @@ std::vector<Tactic> hopper_tactics() {
       Fused<1>::tactic(kWgmmaFused, "wgmma_fused"),  Fused<2>::tactic(kWgmmaFusedPair, "wgmma_fused_pair"),
       Narrow<1>::tactic(kWgmma128, "wgmma_128x128"), Narrow<2>::tactic(kWgmma128Pair, "wgmma_128x128_pair"),
       Wide<1>::tactic(kWgmma256, "wgmma_128x256"),   Wide<2>::tactic(kWgmma256Pair, "wgmma_128x256_pair"),
+      Split::tactic(kWgmmaSplit, "wgmma_split"),
   };
 }
 

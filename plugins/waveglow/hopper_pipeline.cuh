@@ -1,6 +1,8 @@
 // The Hopper kernel's shared memory: a ring of stages that TMA fills and wgmma drains, and a mailbox of items.
 #pragma once
 
+#include <algorithm>
+
 #include "waveglow/hopper_schedule.cuh"
 
 namespace trtwave::hopper {
@@ -8,7 +10,10 @@ namespace trtwave::hopper {
 constexpr int kWarpgroup = 128;
 constexpr int kThreads = (1 + kConsumers) * kWarpgroup;
 
-constexpr int kTurnBarrier = 1 + kConsumers;  // Each consumer has one before it, to meet its announcer.
+// The named barriers: a consumer and its announcer, a consumer's own warps, and both consumers.
+__device__ __forceinline__ void meet_at_end_of_item(int consumer) { named_sync(1 + consumer, kWarpgroup + 32); }
+__device__ __forceinline__ void meet_own_warps(int consumer) { named_sync(2 + kConsumers + consumer, kWarpgroup); }
+__device__ __forceinline__ void meet_other_consumer() { named_sync(1 + kConsumers, kConsumers * kWarpgroup); }
 
 // The boxes of an operand have 64 columns and a tile's rows, or half of those when blocks run in pairs.
 struct Maps {
@@ -19,26 +24,22 @@ struct Maps {
   CUtensorMap biases;  // Copied as a tensor because racecheck mistakes plain bulk copies into a ring for races.
 };
 
-// The weights for one block of a product's inner dimension.
-template <class T>
-struct Block {
-  half weights[T::kGateN * kBlock];
-  half out_weights[kSlots * kBlock];
-};
-
 // Weights for 64 columns of a fused mix, in one block. Those of `out` follow them, in the first strip only.
 using StripWeights = half[(kBlock + kSlots) * kBlock];
 
-// A block of a product, or all that a strip of a fused mix needs.
+// A block of a product, or up to four blocks of a strip of a fused mix.
 template <class T>
 struct alignas(1024) Stage {
+  static constexpr int kRows = T::kForm == kSplit ? T::kRows : T::kRows + kHaloRows;
+  static constexpr int kColumns = T::kForm == kFused ? T::kGateN : std::max(T::kGateN, T::kMixN + kSlots);
+
   union {
-    half rows[(kTileRows + kHaloRows) * kBlock];  // In a strip, these are the x that it adds to.
-    StripWeights start;                           // The first layer has no x, and adds its input times these.
+    half rows[kRows * kBlock];  // In a strip, these are the x that it adds to.
+    StripWeights start;         // The first layer has no x, and adds its input times these.
   };
   union {
-    Block<T> block;
-    StripWeights strip[T::kFused ? T::kStrips : 1];
+    half weights[kColumns * kBlock];  // In a mix, those of `out` follow the residual's.
+    StripWeights strip[T::kForm == kFused ? T::kStripBlocks : 1];
   };
   float bias[T::kGateN];  // with a product's first stage
 };

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "waveglow/hopper_pipeline.cuh"
+#include "waveglow/prefetch.cuh"
 
 namespace trtwave::hopper {
 
 template <class T>
 class Producer {
  public:
-  __device__ __forceinline__ Producer(const Layers& layers, const Maps& maps, Shared<T>& shared)
-      : layers_(layers), maps_(maps), shared_(shared) {}
+  __device__ __forceinline__ Producer(const Layers& layers, const Flows& flows, const Maps& maps, Shared<T>& shared)
+      : layers_(layers), flows_(flows), maps_(maps), shared_(shared) {}
 
   __device__ __forceinline__ void run() {
     for (Mailbox<T> mailbox(shared_.mail); mailbox.expect(), mailbox.receive(item_);) {
@@ -17,9 +18,9 @@ class Producer {
 #pragma unroll 1
         for (int pass = 0; pass < T::kPasses; ++pass) feed_gate(pass);
       }
-      if constexpr (T::kFused) {
+      if constexpr (T::kForm == kFused) {
         feed_strips();
-      } else if (!T::gates(item_.step)) {
+      } else if (T::kForm == kSplit || !T::gates(item_.step)) {
         feed_mix();
       }
     }
@@ -37,13 +38,13 @@ class Producer {
 #pragma unroll 1
     for (int index = 0; index < layers_.gate_runs(layer); ++index) {
       const Run run = layers_.gate_run(layer, item_.phase, index);
-      if (index == 1 && pass == 0) await_inputs<T>(layers_, item_);
-      if (!T::kFused && index + 1 == layers_.gate_runs(layer)) ask_for_next_item();
+      if (index == 1 && pass == 0) Links<T>(layers_).await(item_);
+      if (T::kForm == kTwoSteps && index + 1 == layers_.gate_runs(layer)) ask_for_next_item();
       if (index == 0 || !resident_shift<T>(layers_, layer)) {
-        feed<kTileRows, T::kGateN, false>(run, column);
+        feed<T::kRows, T::kGateN, false>(run, column);
+        if (T::kForm == kSplit && index > 0) prefetch_next_layer(index - 1, layers_.gate_runs(layer) - 1);
       } else {
-        index == 1 ? feed<kTileRows + kHaloRows, T::kGateN, false>(run, column)
-                   : feed<0, T::kGateN, false>(run, column);
+        index == 1 ? feed<T::kRows + kHaloRows, T::kGateN, false>(run, column) : feed<0, T::kGateN, false>(run, column);
       }
     }
   }
@@ -52,14 +53,29 @@ class Producer {
     const int layer = T::layer(item_.step), column = item_.part * T::kMixN;
     const Run gated = layers_.mix_run(layer, item_.phase, 0);
     bias_ = layers_.mix_bias(layer) + column;
-    await_inputs<T>(layers_, item_);
+    if (T::kForm == kTwoSteps) Links<T>(layers_).await(item_);
     ask_for_next_item();
+    constexpr int kGatedRows = T::kForm == kSplit ? 0 : T::kRows;
     if (layers_.has_residual(layer)) {
-      feed<kTileRows, T::kMixN, true>(gated, column);
+      feed<kGatedRows, T::kMixN, true>(gated, column);
     } else {
-      feed<kTileRows, 0, true>(gated, column);
+      feed<kGatedRows, 0, true>(gated, column);
     }
-    if (layer == 0) feed<kTileRows, T::kMixN, true>(layers_.mix_run(layer, item_.phase, 1), column);
+    if (layer == 0) feed<T::kRows, T::kMixN, true>(layers_.mix_run(layer, item_.phase, 1), column);
+  }
+
+  // Short input reads each weight only once or twice, so it would wait for DRAM. With each tap, an item asks for a
+  // part of its share of the next layer's weights.
+  __device__ __forceinline__ void prefetch_next_layer(int tap, int taps) const {
+    const bool last = !layers_.has_residual(item_.step);
+    if (last && item_.flow + 1 == flows_.count) return;
+    const half* weights = layers_.weights_of(item_.flow + last);
+    const int layer = last ? 0 : item_.step + 1;
+    const Share of_phase{2 * item_.tile + item_.part, 2 * T::tiles(layers_)};
+    if (tap == 0) prefetch_common_weights(layers_, weights, layer, of_phase.part(item_.phase, layers_.phases));
+    if (!layers_.folded) return;
+    prefetch_rows(weights, layers_.cond_row(layer, item_.phase), layers_.cond_row(layer, item_.phase + 1),
+                  of_phase.part(tap, taps));
   }
 
   // A flow's last layer has one strip, with only the columns of `out`.
@@ -73,9 +89,19 @@ class Producer {
 
   template <int Columns, int OutColumns>
   __device__ __forceinline__ void feed_strip(int column) {
+#pragma unroll
+    for (int block = 0; block < T::kStrips; block += T::kStripBlocks) {
+      feed_strip_stage<Columns, OutColumns>(column, block);
+    }
+  }
+
+  // What the strip adds to comes with its last stage.
+  template <int Columns, int OutColumns>
+  __device__ __forceinline__ void feed_strip_stage(int column, int first_block) {
     const int layer = item_.step, row = layers_.mix_row(layer);
-    const bool with_start = layer == 0, with_x = Columns && layer > 0 && !resident_shift<T>(layers_, layer);
-    const int rows = (T::kStrips + with_start) * (Columns + OutColumns) + with_x * kTileRows;
+    const bool last = first_block + T::kStripBlocks == T::kStrips, with_start = last && layer == 0;
+    const bool with_x = last && Columns && layer > 0 && !resident_shift<T>(layers_, layer);
+    const int rows = (T::kStripBlocks + with_start) * (Columns + OutColumns) + with_x * kTileRows;
     Stage<T>& stage = shared_.stages[at_.index];
     Barrier& full = claim_stage(rows * kRowBytes + sizeof stage.bias);
     copy_box(stage.bias, maps_.biases, {layers_.mix_bias(layer) + column, 0, item_.flow}, full);
@@ -84,8 +110,8 @@ class Producer {
       if (OutColumns) copy_box(target + kBlock * kBlock, maps_.out_weights, {0, first + T::kMixN, item_.flow}, full);
     };
 #pragma unroll
-    for (int block = 0; block < T::kStrips; ++block) {
-      copy_weights(stage.strip[block], row + block * (T::kMixN + kSlots));
+    for (int block = 0; block < T::kStripBlocks; ++block) {
+      copy_weights(stage.strip[block], row + (first_block + block) * (T::kMixN + kSlots));
     }
     if (with_x) {
       const int3 at{column, item_.tile * kTileRows, layers_.x_plane(layer, item_.phase)};
@@ -100,26 +126,28 @@ class Producer {
     if (cluster_rank() == 0) shared_.wanted.arrive();
   }
 
-  // Fills a stage for each block of a run; with no `Rows`, it keeps those that it has. The loop is kept bare: it has
-  // only a few hundred cycles for each.
+  // Fills a stage for each block of a run; with no `Rows`, it keeps those that it has, or in a mix gets them from the
+  // consumers. The loop is kept bare: it has only a few hundred cycles for each.
   template <int Rows, int Columns, bool Mix>
   __device__ __forceinline__ void feed(const Run& run, int column) {
     constexpr int kBytes = (Rows + Columns + (Mix ? kSlots : 0)) * kRowBytes;
     const CUtensorMap &rows = maps_.sources[run.source], &weights = Mix ? maps_.mix_weights : maps_.gate_weights;
-    const int row = item_.tile * kTileRows + run.shift;
-    const bool common_rows = run.common_rows && item_.tile >= paired_tiles(layers_);
+    const int row = item_.tile * T::kRows + run.shift;
+    const bool common_rows = T::kForm == kSplit || (run.common_rows && item_.tile >= paired_tiles(layers_));
 #pragma unroll 1
     for (int block = 0, weight_row = run.weight_row; block < run.blocks; ++block, weight_row += run.weight_step) {
       const bool with_bias = Columns && bias_ != kSent;
       Stage<T>& stage = shared_.stages[at_.index];
-      Barrier& full = claim_stage(kBytes + (with_bias ? sizeof stage.bias : 0));
-      Block<T>& target = stage.block;
+      const bool from_partner = Mix && !Rows && block / kConsumers != item_.part;  // It sends the gated values.
+      Barrier& full = claim_stage(kBytes + (with_bias ? sizeof stage.bias : 0) + from_partner * T::kRows * kRowBytes);
       const auto weights_at = [&](int offset) { return int3{0, weight_row + offset, item_.flow}; };
       const int3 rows_at{block * kBlock, row, run.plane};
-      if (Rows == kTileRows) copy_tile<kTileRows>(stage.rows, rows, rows_at, common_rows, full);
-      if (Rows > kTileRows) copy_box(stage.rows, maps_.planes_with_halo, rows_at, full);
-      if (Columns) copy_tile<Columns>(target.weights, weights, weights_at(column), !common_rows, full);
-      if (Mix) copy_box(target.out_weights, maps_.out_weights, weights_at(layers_.channels), full);
+      if (Rows == T::kRows) copy_tile<T::kRows>(stage.rows, rows, rows_at, common_rows, full);
+      if (Rows > T::kRows) copy_box(stage.rows, maps_.planes_with_halo, rows_at, full);
+      if (Columns) copy_tile<Columns>(stage.weights, weights, weights_at(column), !common_rows, full);
+      if constexpr (Mix) {
+        copy_box(stage.weights + T::kMixN * kBlock, maps_.out_weights, weights_at(layers_.channels), full);
+      }
       if (with_bias) copy_box(stage.bias, maps_.biases, {bias_, 0, item_.flow}, full);
       bias_ = kSent;
     }
@@ -149,6 +177,7 @@ class Producer {
   }
 
   const Layers& layers_;
+  const Flows& flows_;
   const Maps& maps_;
   Shared<T>& shared_;
   RingPosition<T::kStages> at_;

@@ -1,9 +1,9 @@
 // The order of the Hopper kernel's work, and what each piece waits for.
 //
-// A flow is a sequence of steps: whole layers if fused, else each layer's gate and then its mix. A step is cut into
-// items of 128 rows of one phase, and of one part of the columns. Clusters draw items in order from a counter, and an
-// item waits only for the previous step's work on its own tile of rows and the two beside it. So the next step, or the
-// next flow, starts on the multiprocessors that the last items of this one leave idle.
+// A flow is a sequence of steps: whole layers, or each layer's gate and then its mix. A step is cut into items, which
+// are a tile of one phase's rows and one part of the columns. Clusters draw items in order from a counter, and an item
+// waits only for the previous step's work near it. So the next step, or the next flow, starts on the multiprocessors
+// that the last items of this one leave idle.
 //
 // All that an item waits for was drawn earlier, by a block that is running. The kernel therefore cannot deadlock,
 // however few of its blocks the GPU holds at once.
@@ -28,25 +28,36 @@ struct Item {
   int step, tile, phase, part;
 };
 
-// Fused, an item makes 2 C / GateN passes over the gate's columns and then does the whole mix, so MixN is C.
-template <int GateN, int MixN, bool Fused>
+// How the work of a layer is divided among items.
+enum Form {
+  kTwoSteps,  // An item is GateN columns of the gate, or MixN columns of the mix. The gated values pass through L2.
+  kFused,     // An item makes 2 C / GateN passes over the gate's columns, and then does the whole mix, so MixN is C.
+  kSplit,     // Each block of a pair takes half of the gate's columns, and then half of the mix's, so GateN is C.
+};
+
+template <Form F, int GateN, int MixN, int Rows = kTileRows>
 struct Tiling {
-  static constexpr int kGateN = GateN, kMixN = MixN;
-  static constexpr bool kFused = Fused;
-  static constexpr int kPasses = Fused ? 2 * MixN / GateN : 1;
-  static constexpr int kStrips = Fused ? MixN / kBlock : 0;  // of the mix's columns, which go by one after another
-  static constexpr int kStepsPerLayer = Fused ? 1 : 2;
+  static constexpr Form kForm = F;
+  static constexpr int kGateN = GateN, kMixN = MixN, kRows = Rows;
+  static constexpr int kPasses = F == kFused ? 2 * MixN / GateN : 1;
+  static constexpr int kStepsPerLayer = F == kTwoSteps ? 2 : 1;
   static constexpr int kStages = GateN == 256 ? 4 : 6;
 
-  static bool fits(int channels) {
-    return Fused ? channels == MixN : 2 * channels % GateN == 0 && channels % MixN == 0;
+  // A fused mix goes by in strips of 64 columns, and a stage holds up to four blocks of a strip's weights.
+  static constexpr int kStrips = F == kFused ? MixN / kBlock : 0;
+  static constexpr int kStripStages = kStrips > 4 ? kStrips / 4 : 1, kStripBlocks = kStrips / kStripStages;
+
+  static bool fits(const Geometry& g) {
+    if (F == kSplit) return g.channels == GateN && g.gap() <= Rows;
+    return F == kFused ? g.channels == MixN : g.gate_columns() % GateN == 0 && g.channels % MixN == 0;
   }
 
+  TRTWAVE_INLINE static int tiles(const Layers& layers) { return ceil_div(layers.used_rows, Rows); }
   TRTWAVE_INLINE static int layer(int step) { return step / kStepsPerLayer; }
-  TRTWAVE_INLINE static bool gates(int step) { return Fused || step % 2 == 0; }
+  TRTWAVE_INLINE static bool gates(int step) { return step % kStepsPerLayer == 0; }
 
   TRTWAVE_INLINE static int parts(const Geometry& g, int step) {
-    if (Fused) return 1;
+    if (F != kTwoSteps) return F == kSplit ? 2 : 1;
     if (gates(step)) return g.gate_columns() / GateN;
     return g.has_residual(layer(step)) ? g.channels / MixN : 1;
   }
@@ -62,40 +73,72 @@ __device__ __forceinline__ int resident_shift(const Geometry& g, int layer) {
   return stays ? shift : 0;
 }
 
-// A tile and those beside it.
-struct Neighbourhood {
-  int first, count;
-
-  __device__ __forceinline__ Neighbourhood(const Layers& layers, int tile)
-      : first(max(tile - 1, 0)), count(min(tile + 2, layers.tiles()) - first) {}
-};
-
-// Counts the consumers that have finished a step in a tile's neighbourhood, in every flow so far. None can finish it in
-// the next flow before all have in this one, since a flow has two steps or more. The counters before these issue
-// tickets.
-__device__ __forceinline__ int* finished(const Layers& layers, int step, int tile) {
-  return layers.counters + kTicketCounters + step * layers.tiles() + tile;
-}
-
-// Returns when the step before has written all that an item reads.
+// Which items of the next step wait for an item: those whose taps read what it wrote, and those that will overwrite
+// what its own taps read. The item raises a counter for each of its links, and each of them polls its own.
+//
+// With many tiles, a step's inputs were finished long ago. All the phases of a tile then share one counter, which stays
+// in L2, and are linked to that tile and the two beside it. With few tiles that would leave blocks idle, so an item is
+// linked to its own phase and to those one dilation of either step to either side. Each of those four has one link in
+// the same tile, and one in the next if the tap moves rows across.
+//
+// Links go both ways, and one that leads nowhere leads back to the item, so every counter receives as many.
 template <class T>
-__device__ __forceinline__ void await_inputs(const Layers& layers, const Item& item) {
-  const int flows = item.flow + (item.step > 0), step = (item.step ? item.step : layers.layers * T::kStepsPerLayer) - 1;
-  const int items = layers.phases * T::parts(layers, step) * Neighbourhood(layers, item.tile).count;
-  if (flows) await_counter(finished(layers, step, item.tile), flows * items * kConsumers);
-  fence_bulk_reads();
-}
+class Links {
+  static constexpr int kByTile = 3, kByPhase = 9;  // links of an item
+
+ public:
+  __device__ __forceinline__ explicit Links(const Layers& layers) : layers_(layers), by_phase_(T::tiles(layers) < 8) {}
+
+  __device__ __forceinline__ int count() const { return by_phase_ ? kByPhase : kByTile; }
+
+  __device__ __forceinline__ int* target(const Item& item, int link) const {
+    const auto exists = [&](int tile) { return 0 <= tile && tile < T::tiles(layers_); };
+    if (!by_phase_) return counter(item.step, exists(item.tile + link - 1) ? item.tile + link - 1 : item.tile, 0);
+    const bool leftward = link & 1, across = link & 2, of_next_step = link & 4, own = link & 8;
+    const int dilation = 1 << T::layer(item.step + of_next_step) % layers_.layers;
+    const Tap tap = layers_.tap(item.phase, leftward ? -dilation : dilation);
+    const int tile = item.tile + (!across ? 0 : leftward ? -1 : 1);
+    const bool leads = !own && (!across || tap.shift) && exists(tile);
+    return leads ? counter(item.step, tile, tap.phase) : counter(item.step, item.tile, item.phase);
+  }
+
+  // Returns when the step before has written all that an item reads, and has read all that it overwrites.
+  __device__ __forceinline__ void await(const Item& item) const {
+    const int flows = item.flow + (item.step > 0);
+    const int step = (item.step ? item.step : layers_.layers * T::kStepsPerLayer) - 1;
+    const int items = (by_phase_ ? kByPhase : kByTile * layers_.phases) * T::parts(layers_, step);
+    if (flows) await_counter(counter(step, item.tile, by_phase_ ? item.phase : 0), flows * items * kConsumers);
+    fence_bulk_reads();
+  }
+
+ private:
+  // Counts the consumers that have finished a step, in every flow so far. None can finish it in the next flow before
+  // all have in this one, since a flow has two steps or more. The counters before these issue tickets.
+  __device__ __forceinline__ int* counter(int step, int tile, int phase) const {
+    return layers_.counters + kTicketCounters + (tile * layers_.phases + phase) * kStepCounters + step;
+  }
+
+  const Layers& layers_;
+  const bool by_phase_;
+};
 
 // Two blocks that take one phase of two tiles share all their weights. Two that take two phases of a tile share the
 // rows of the folded conditioning instead of its weights, which saves less, but wait for fewer tiles. So tiles pair up
-// only where there are many, and this many then do.
+// only where there are many, and this many then do. A tile that only one consumer works on would idle beside a full
+// one.
 __device__ __forceinline__ int paired_tiles(const Layers& layers) {
-  return cluster_size() == 2 && layers.tiles() >= 12 ? layers.tiles() / 2 * 2 : 0;
+  const int full = (layers.rows + kTileRows / kConsumers - 1) / kTileRows;
+  return cluster_size() == 2 && full >= 7 ? full / 2 * 2 : 0;
 }
 
 // What the second block of a pair takes.
+template <class T>
 __device__ __forceinline__ Item partner_of(const Layers& layers, Item item) {
-  item.tile < paired_tiles(layers) ? ++item.tile : ++item.phase;
+  if (T::kForm == kSplit) {
+    ++item.part;
+  } else {
+    item.tile < paired_tiles(layers) ? ++item.tile : ++item.phase;
+  }
   return item;
 }
 
@@ -109,9 +152,10 @@ class Tickets {
     const unsigned ticket = atomicAdd(layers.counters + span_.first_layer, 1), groups = layers.phases / cluster;
     for (; flow_ < span_.flows.count; ++flow_, step_ = first_step()) {
       for (; step_ < span_.end_layer * T::kStepsPerLayer; ++step_) {
-        const unsigned parts = T::parts(layers, step_), count = layers.tiles() * groups * parts;
+        const unsigned parts = T::parts(layers, step_), count = T::tiles(layers) * groups * parts;
         const unsigned index = ticket - passed_, place = index / parts;
         if (index < count) {
+          if (T::kForm == kSplit) return {flow_, step_, int(index / layers.phases), int(index % layers.phases), 0};
           const int tile = place / groups, part = index % parts;
           if (tile < paired_tiles(layers)) return {flow_, step_, tile / 2 * 2, int(place % layers.phases), part};
           return {flow_, step_, tile, int(place % groups * cluster), part};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "waveglow/latency_pipeline.cuh"
+#include "waveglow/prefetch.cuh"
 
 namespace trtwave::latency {
 
@@ -74,16 +75,10 @@ __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& p
 __device__ __forceinline__ void prefetch_weights(const Layers& layers, const Step& step) {
   const int layer = step.layer, column = own_part() * kGateColumns;
   const half* weights = layers.weights_of(step.flow);
-  const auto share_of = [&](int first_row, int end_row) {
-    const int rows = ceil_div(end_row - first_row, layers.phases * part_count());
-    const int row = first_row + (own_phase() * part_count() + own_part()) * rows;
-    if (row < end_row) prefetch_bytes(weights + size_t(row) * kBlock, min(rows, end_row - row) * kRowBytes);
-  };
   prefetch_bytes(layers.biases_of(step.flow) + layers.gate_bias(layer, own_phase()) + column,
                  kGateColumns * sizeof(float));
-  share_of(layers.taps_row(layer), layers.taps_row(layer + 1));
-  share_of(layer ? layers.mix_row(layer) : layers.start_row(), layers.mix_row(layer + 1));
-  if (!layers.folded) return share_of(layers.cond_row(layer, 0), layers.cond_row(layer + 1, 0));
+  prefetch_common_weights(layers, weights, layer, Share{own_phase(), layers.phases}.part(own_part(), part_count()));
+  if (!layers.folded) return;
 
   // The folded conditioning is nearly all the bytes. Asked for at once, it would hold up this step's own reads.
   constexpr int kSpreadCycles = 4000;

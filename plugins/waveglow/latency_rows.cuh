@@ -68,7 +68,7 @@ class WarpRows {
     if (!plan_.flows.couplings) return;
 #pragma unroll 1
     for (int row = 4 * own_part();; end.turn.load(layers_, plan_.flows, own_phase(), row_ + row)) {
-      end.flow.apply(layers_, end.turn, out_);
+      end.flow.apply(layers_, end.turn, out_, row & 8);
       if ((row += 4 * part_count()) >= 16) break;
     }
     end.flow.restart(out_);

@@ -49,7 +49,7 @@ constexpr int kAwaitedPhases = 5;
 __device__ __forceinline__ int awaited_phase(const Layers& layers, int layer, int index) {
   if (index >= 3) layer = (layer ? layer : layers.layers) - 1;
   const int direction = index == 0 ? 0 : index % 2 ? -1 : 1;
-  return (own_phase() + direction * (1 << layer) + kTileRows * layers.phases) % layers.phases;
+  return layers.tap(own_phase(), direction * (1 << layer)).phase;
 }
 
 }  // namespace trtwave::latency

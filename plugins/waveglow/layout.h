@@ -36,7 +36,8 @@ constexpr int kOwnTap = 1;      // of the input's groups of 16 values, the one t
 constexpr int kRowQuantum = 32;
 constexpr int kSpareRows = 160;      // the most that the low-latency kernel takes, which needs a second copy of g
 constexpr int kTicketCounters = 32;  // one for each layer, in a cache line that nobody polls
-constexpr int kCounterSpacing = 32;  // gives a counter a cache line of its own
+constexpr int kStepCounters = 2 * kTicketCounters;  // of a tile of a phase: one for each of a layer's two steps
+constexpr int kCounterSpacing = 32;                 // gives a counter a cache line of its own
 
 enum Source { kConditioning, kInput, kPlanes, kSourceCount };
 
@@ -47,6 +48,11 @@ struct Run {
   int blocks;
   int weight_row, weight_step;  // of the first block, and from each to the next
   bool common_rows;             // every phase reads the same rows, each with its own weights; otherwise the reverse
+};
+
+// Where the columns that lie some way from those of a phase are: in another phase, moved by `shift` rows.
+struct Tap {
+  int phase, shift;
 };
 
 struct Geometry {
@@ -64,6 +70,11 @@ struct Geometry {
   TRTWAVE_INLINE int channel_blocks() const { return channels / kBlock; }
   TRTWAVE_INLINE int gap() const { return ceil_div(1 << (layers - 1), phases); }
   TRTWAVE_INLINE bool has_residual(int layer) const { return layer + 1 < layers; }
+
+  TRTWAVE_INLINE Tap tap(int phase, int columns) const {
+    const int column = phase + columns + kTileRows * phases;  // positive, so that / rounds down
+    return {column % phases, column / phases - kTileRows};
+  }
 
   // Planes of the workspace: x, in two copies that layers use in turn, and g.
   TRTWAVE_INLINE int x_plane(int layer, int phase) const { return layer % 2 * phases + phase; }
@@ -99,10 +110,9 @@ struct Geometry {
       return {kConditioning, folded ? 0 : phase, 0, cond_width() / kBlock, cond_row(layer, phase), step, folded};
     }
     if (layer == 0) return {kInput, phase, 0, 1, taps_row(0), step, false};
-    const int column = phase + (run - 2) * (1 << layer) + kTileRows * phases;  // positive, so that / rounds down
+    const Tap source = tap(phase, (run - 2) * (1 << layer));
     const int weight_row = taps_row(layer) + (run - 1) * channel_blocks() * step;
-    return {kPlanes, x_plane(layer, column % phases), column / phases - kTileRows, channel_blocks(), weight_row, step,
-            false};
+    return {kPlanes, x_plane(layer, source.phase), source.shift, channel_blocks(), weight_row, step, false};
   }
 
   TRTWAVE_INLINE int mix_runs(int layer) const { return layer == 0 ? 2 : 1; }
@@ -137,10 +147,8 @@ struct Workspace : Geometry {
   }
 
   TRTWAVE_INLINE int tiles() const { return ceil_div(rows, kTileRows); }
-  TRTWAVE_INLINE int counter_count() const {
-    const int by_step = kTicketCounters + 2 * layers * tiles(), by_phase = phases * kCounterSpacing;
-    return by_step > by_phase ? by_step : by_phase;
-  }
+  // Tiles may be as short as half the usual height.
+  TRTWAVE_INLINE int counter_count() const { return kTicketCounters + 2 * tiles() * phases * kStepCounters; }
   TRTWAVE_INLINE size_t columns() const { return size_t(phases) * rows; }
   TRTWAVE_INLINE size_t index(int plane, int row) const { return size_t(plane) * rows + row; }
 };

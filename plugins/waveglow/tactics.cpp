@@ -57,14 +57,17 @@ const Tactic& TacticSet::at(int id, int rows) const {
 // Whole layers if there are enough tiles to occupy the GPU, and otherwise ever smaller pieces. Pairs save power, which
 // counts in long runs, and wait for their neighbours more, which counts in short ones.
 int TacticSet::default_for(int64_t frames) const {
-  const int64_t tiles = ceil_div(frames, kTileRows) * geometry_.phases;
-  const double waves = double(tiles) * std::max(geometry_.channels, 256) / 256 / card_.multiprocessors;
+  const int channels = geometry_.channels;
+  const double tiles_each = double(geometry_.phases) / card_.multiprocessors;  // for each tile of rows
+  const double occupancy = ceil_div(frames, kTileRows) * tiles_each, waves = occupancy * std::max(channels, 256) / 256;
   const auto runs = [&](int id) { return unsupported(id).empty(); };
   // At 64 channels its second turn of the mix, past 128 rows, costs more than it gains.
-  if (frames <= (geometry_.channels > 64 ? kSpareRows : kTileRows) && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
-  const bool pairs = waves > (geometry_.channels == 256 ? 1.5 : 4);
-  const int fused = pairs ? kWgmmaFusedPair : kWgmmaFused, wide = pairs ? kWgmma256Pair : kWgmma256;
-  if ((waves > 0.6 || geometry_.channels < 256) && runs(fused)) return fused;
+  if (frames <= (channels > 64 ? kSpareRows : kTileRows) && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
+  // For the stock model on 132 multiprocessors, that is up to three tiles of 136 rows.
+  if (frames * tiles_each < 99 && runs(kWgmmaSplit)) return kWgmmaSplit;
+  const bool pairs = waves > (channels == 256 ? 1.5 : 4);
+  const int fused = pairs || channels > 256 ? kWgmmaFusedPair : kWgmmaFused, wide = pairs ? kWgmma256Pair : kWgmma256;
+  if ((channels < 256 || occupancy > (channels == 256 ? 0.6 : 0.8)) && runs(fused)) return fused;
   if (waves > 0.4 && runs(wide)) return wide;
   if (runs(kWgmma128)) return kWgmma128;
   if (waves < 0.4) return kMma64x128;

@@ -26,6 +26,7 @@ enum TacticId {
   kWgmma256 = 14,
   kWgmma256Pair = 15,
   kWgmmaLowLatency = 16,
+  kWgmmaSplit = 17,
 };
 
 struct Tactic {

@@ -11,8 +11,9 @@ import torch
 
 from tests.support import STOCK_WIDTHS, random_inputs, random_model, snr
 from tools.widen import widen
+from trtwave.backends.cuda.search import buckets
 from trtwave.bundle.cases import Case, stacked
-from trtwave.bundle.shapes import Shape
+from trtwave.bundle.shapes import Profile, Shape
 from trtwave.core import driver
 from trtwave.core.gpu import find_gpu
 from trtwave.errors import EngineError
@@ -26,6 +27,7 @@ from trtwave.models.workload import DEMO_MEL, segments_of, speech_case
 pytestmark = pytest.mark.gpu
 
 FP16_PARTIAL = 5
+FUSED, FUSED_PAIR, NARROW, WIDE, LOW_LATENCY, SPLIT = 10, 11, 12, 14, 16, 17
 LENGTHS = (1, 2, 63, 64, 65, 87, 128, 129, 862)
 """On both sides of the tiles' edges, which are at 64 and 128 rows."""
 
@@ -38,6 +40,7 @@ RANDOM_MODELS = {
     "128 channels, glow_old": lambda: random_model(128, 80, 8, glow_old=True),
     "padded to 192": lambda: random_model(130, 17, 4),
     "256 channels, 4 phases": lambda: random_model(256, 40, 7, (8, 6), hop=32, upsample_kernel=64),
+    "256 channels, long reach": lambda: random_model(256, 8, 9, (8, 6), hop=16, upsample_kernel=32),
     "tiny": lambda: random_model(3, 1, 2, (2,), hop=4, upsample_kernel=4),
     "odd phases, long reach": lambda: random_model(16, 40, 10, (6, 4), hop=150, upsample_kernel=700),
 }
@@ -116,7 +119,7 @@ def test_the_voice_at_every_length_and_batch(opened):
         found = worst_by_tactic(kernels, with_first_alone([speech(model, 3, frames) for frames in LENGTHS]))
     print({tactic: round(float(db), 1) for tactic, db in found.items()})
     assert all(db >= 40 for db in found.values()), found
-    assert find_gpu().arch != 90 or len(found) == 13
+    assert find_gpu().arch != 90 or len(found) == 14
 
 
 @pytest.mark.parametrize("name", RANDOM_MODELS)
@@ -157,7 +160,7 @@ def test_every_run_gives_the_same_bits(opened):
 def test_the_tactics_of_a_family_give_the_same_bits(opened):
     model, weights = voice(256)
     every_step_of_eight = range(1, 162, 8)
-    shapes = [Shape(1, frames) for frames in (*every_step_of_eight, 128, 224, 320, 321, 768, 862)]
+    shapes = [Shape(1, frames) for frames in (*every_step_of_eight, 128, 224, 320, 321, 768, 862, 930)]
     shapes += Shape(5, 18), Shape(9, 500), Shape(8, 862)  # The last two have 36 and 55 tiles to pair.
     with opened(model, weights) as kernels:
         for shape in shapes:
@@ -168,9 +171,56 @@ def test_the_tactics_of_a_family_give_the_same_bits(opened):
                     assert np.array_equal(audio, by_family.setdefault(tactic.family, audio)), (shape, tactic)
 
 
-def test_timing_the_layers_one_by_one_gives_the_same_bits(opened):
-    model = random_model(128, 80, 8)
-    case = speech_case(model.spec, np.load(DEMO_MEL), Shape(2, 40))
+@pytest.mark.parametrize("variant", WaveGlowLibrary.VARIANTS)
+def test_every_height_of_a_split_tile_gives_the_same_bits(opened, variant):
+    """On both sides of each change of height. A longer call goes first, and leaves its rows where the gap must be."""
+    model, weights = voice(256)
+    mel, edges = np.load(DEMO_MEL), (96, 192, 224, 256, 272, 288, 320, 336, 352, 384, 408, 432, 528)
+    with opened(model, weights, variant) as kernels:
+        if reason := kernels.unsupported(SPLIT):
+            pytest.skip(reason)
+        longer = speech_case(model.spec, mel, Shape(1, 600))
+        for frames in (edge + beyond for edge in edges for beyond in (0, 1)):
+            case = speech_case(model.spec, mel, Shape(1, frames))
+            expected = run(kernels, case, NARROW)
+            run(kernels, longer, SPLIT)
+            assert np.array_equal(run(kernels, case, SPLIT), expected), frames
+
+
+def test_whole_layers_at_512_channels_give_the_same_bits_as_two_steps(opened):
+    model, weights = voice(512)
+    with opened(model, weights) as kernels:
+        if reason := kernels.unsupported(FUSED_PAIR):
+            pytest.skip(reason)
+        for shape in Shape(1, 60), Shape(1, 385), Shape(1, 862), Shape(1, 930), Shape(4, 400):
+            case = speech_case(model.spec, np.load(DEMO_MEL), shape)
+            expected = run(kernels, case, WIDE)
+            assert all(np.array_equal(run(kernels, case, each), expected) for each in (FUSED, FUSED_PAIR)), shape
+
+
+@pytest.mark.parametrize(
+    ("channels", "expected"),
+    [
+        (256, {1: LOW_LATENCY, 161: SPLIT, 409: FUSED}),
+        (512, {1: WIDE, 385: FUSED_PAIR}),
+    ],
+)
+def test_the_untuned_tactic_changes_only_where_a_bucket_ends(opened, channels, expected):
+    """Otherwise a tuned engine would run some lengths with the tactic that won at the other end of their bucket."""
+    if not torch.cuda.is_available() or torch.cuda.get_device_properties(0).multi_processor_count != 132:
+        pytest.skip("needs an H100 or an H200 with 132 multiprocessors")
+    with opened(random_model(channels, widths=(8,))) as kernels:
+        tactics = [None, *map(kernels.default_tactic, range(1, 769))]
+    changes = {frames: tactics[frames] for frames in range(1, 769) if tactics[frames] != tactics[frames - 1]}
+    assert changes == expected
+    ends = {shape.frames for shape in buckets(Profile())}
+    assert all(frames - 1 in ends for frames in changes if frames > 1)
+
+
+@pytest.mark.parametrize(("channels", "frames"), [(128, 40), (256, 130), (512, 40)])
+def test_timing_the_layers_one_by_one_gives_the_same_bits(opened, channels, frames):
+    model = random_model(channels, 80, 8, (8, 6))
+    case = speech_case(model.spec, np.load(DEMO_MEL), Shape(2, frames))
     with opened(model) as kernels:
         for tactic in tactics_of(kernels):
             assert (kernels.time_layers(segments_of(case, case.audio), tactic) > 0).all()
@@ -186,7 +236,7 @@ def test_engines_that_share_the_gpu_neither_deadlock_nor_disturb_one_another(ope
         first = run(kernels, case, tactic)
         return all(np.array_equal(first, run(kernels, case, tactic)) for _ in range(20_000 // (shape.frames + 50)))
 
-    shapes = Shape(1, 18), Shape(1, 129), Shape(1, 862)
+    shapes = Shape(1, 18), Shape(1, 129), Shape(1, 258), Shape(1, 862)
     with ExitStack() as stack, ThreadPoolExecutor(len(shapes)) as pool:
         engines = [stack.enter_context(opened(model, weights)) for _ in shapes]
         assert all(pool.map(always_the_same, engines, shapes))

@@ -106,6 +106,7 @@ def test_tactic_ids_are_those_that_records_hold(hopper):
         14: ("wgmma_128x256", False),
         15: ("wgmma_128x256_pair", False),
         16: ("wgmma_low_latency", False),
+        17: ("wgmma_split", False),
     }
 
 
