@@ -1,6 +1,7 @@
 """Named inputs of any rate, type and layout, through calls, lists, batches and streams."""
 
 import asyncio
+import copy
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.runtime.toy import HOP, LIMIT, SPEC, assert_close, expected, piece, stacked, toy_vocoder, utterance
 from trtwave.bundle.shapes import Context
+from trtwave.core.arrays import HOST
 from trtwave.errors import InputError
 from trtwave.models.segment import Segment
 from trtwave.runtime.inputs import EngineForm, InputReader, cut
@@ -182,6 +184,23 @@ def test_a_model_that_is_not_streamable_is_never_cut():
         return [audio async for audio in audio_in_pieces(vocoder.open_stream(seed=0), inputs, [32] * 99)]
 
     assert_close([wanted], asyncio.run(served()))
+
+
+def test_streams_that_cannot_be_cut_own_and_check_their_pieces_and_join_them_once(monkeypatch):
+    vocoder = toy_vocoder(streamable=False, receptive_field=Context(0, 0))
+    utterances, joins = [utterance(12, seed) for seed in range(5)], []
+    streams, batch, join = [vocoder.open_stream(seed=0) for _ in utterances], stacked(utterances), HOST.join
+    monkeypatch.setattr(HOST, "join", lambda *arguments: joins.append(arguments) or join(*arguments))
+    for start in 0, 4, 8:
+        pieces = copy.deepcopy(piece(batch, start, start + 4))
+        pieces["f0"][3, 1], good = np.nan, pieces["f0"][3, 1]
+        with pytest.raises(InputError, match=r"^Stream 3: .*NaN"):
+            vocoder.push_many(streams, pieces)
+        pieces["f0"][3, 1] = good
+        vocoder.push_many(streams, pieces)
+        pieces["f0"][:] = 0
+    assert not joins
+    assert_close([expected(each, spec=vocoder.spec) for each in utterances], vocoder.push_many(streams, None, True))
 
 
 @pytest.mark.parametrize("overhang", [-3, 0, 5])

@@ -11,7 +11,7 @@ import soxr
 import torch
 
 from tests.runtime import toy
-from tests.runtime.support import Echo, cut, echoed, vocoder_on
+from tests.runtime.support import Echo, cut, echoed, eventually, vocoder_on
 from trtwave.audio.delivery import parallel
 from trtwave.audio.delivery.encodings import encode
 from trtwave.errors import EngineError, InputError
@@ -216,6 +216,19 @@ def test_the_apush_calls_of_one_iteration_are_one_batch_in_which_each_fails_alon
     bad = mels[..., 30:].copy()
     bad[1:4, 9, 9] = np.nan, 1.5, 1.75
     assert np.array_equal(joined(asyncio.run(main())), echoed(mels))
+
+
+def test_an_idle_engine_starts_on_half_a_cohort_while_the_loop_gathers_the_rest(echo, engine, mels):
+    async def push(index):
+        if index == 40:
+            eventually(lambda: engine.groups)
+        return await echo.open_stream().apush(mels[index % 8])
+
+    async def main():
+        return await asyncio.gather(*map(push, range(48)))
+
+    assert np.array_equal(asyncio.run(main()), np.tile(echoed(mels[..., :43]), (6, 1)))
+    assert list(map(len, engine.groups)) == [32, 16]
 
 
 def test_stats_count_what_callers_got(echo, mels, monkeypatch):

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtwave.errors import InputError
-from trtwave.runtime.step import Step, commit, group
+from trtwave.runtime.commit import commit
+from trtwave.runtime.step import Step, group
 from trtwave.runtime.threads import resolve
 from trtwave.runtime.utterance import BROKEN, CLOSED, Utterance
 
 _COHORT = 64
-"""A cohort starts as soon as it has this many streams, so that the engine works while the loop gathers the next."""
+"""A cohort starts as soon as it has this many streams, so that the engine works while the loop gathers the next.
+
+An idle engine starts on half as many. Otherwise this many tasks would move in step, and it would wait for them all.
+"""
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +44,7 @@ class Cohorts:
             loop.call_soon(self._flush, loop)
         else:
             seats.append(seat)
-            if len(seats) >= _COHORT:
+            if len(seats) >= (_COHORT if seat.utterance.planner.scheduler.is_busy else _COHORT // 2):
                 self._flush(loop)
 
     def _flush(self, loop: asyncio.AbstractEventLoop) -> None:

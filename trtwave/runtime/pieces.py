@@ -51,7 +51,9 @@ def add_rows(
         return [None] * len(utterances)
     arrays = first.form.kind.arrays if first.form and first.form.kind.owner is owner else planner.workplace(owner)
     transposed, index = given.transposed, None
-    if transposed is None and not copy:  # A stream that stays undecided takes no step, and so must own its pieces.
+    # A stream that cannot be cut, or stays undecided, takes no step now, and so must own its pieces.
+    copy = copy or not planner.streamable
+    if transposed is None and not copy:
         copy = given.square or any(each.form.undecided for each in utterances if each.form)
     with owner.on(first.cuda_stream) as stream:
         inputs = reader.convert(given, arrays, arrays.copy if copy else arrays.borrow)

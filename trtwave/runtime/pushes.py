@@ -1,5 +1,6 @@
 """One call that has some streams to itself: it advances them all, or if it raises, none."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -14,10 +15,11 @@ from trtwave.audio.delivery.parallel import elsewhere
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
+from trtwave.runtime.commit import commit, convert_ahead
 from trtwave.runtime.inputs import signature
 from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
-from trtwave.runtime.step import Step, commit, convert_ahead, group
+from trtwave.runtime.step import Step, group
 from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance
 
 NOTHING = object()
@@ -25,8 +27,8 @@ NOTHING = object()
 
 _STACKED_PIECES = 4
 """From this many on, pieces of one shape are stacked and read as one."""
-_PART = 64
-"""Many streams run in parts of about this many, so that the host's work for the others overlaps the engine's."""
+_PART, _MOST_PARTS = 64, 4
+"""Many streams run in a few parts, in multiples of `_PART`, so that the host's work overlaps the engine's."""
 
 _Order = tuple[Plan, Arrays, int | None]
 _Part = tuple[list[Step], _Order]
@@ -168,18 +170,19 @@ class Push:
         return True
 
     def _bounds(self) -> list[tuple[int, int]]:
-        """The streams of each part. Each costs a launch, and so is made only to hide resampling or copying."""
+        """Each part's start and stop. A part costs a launch, which only hidden resampling or copying repays."""
         count, kinds = len(self._utterances), {each.form.kind for each in self._utterances if each.form}
         starts: Sequence[int] = (0,)
         if count >= 2 * _PART and all(kind.owner.computes for kind in kinds):  # Other arrays are tied to their thread.
             if any(kind.format.resamples for kind in kinds):
-                starts = range(0, count - _PART // 2, _PART)
+                size = _PART * math.ceil(count / _PART / _MOST_PARTS)
+                starts = range(0, count - _PART // 2, size)
             elif all(kind.arrays is HOST for kind in kinds):
                 starts = 0, _PART
         return list(pairwise([*starts, count]))
 
     def _run_parts(self) -> list[Step]:
-        """While this thread runs a part, others plan the next one and convert the last. They change no stream."""
+        """While this thread runs a part, workers plan the next and convert earlier ones, which changes no stream."""
         bounds, steps = self._bounds(), []
         planned: Callable[[], _Part] = partial(self._plan, *bounds[0])
         conversions: list[Callable[[], None]] = []
@@ -200,7 +203,7 @@ class Push:
     def _plan(self, start: int, stop: int | None) -> _Part:
         """The steps of a stretch of the streams, and their work."""
         utterances, lasts = self._utterances[start:stop], self._lasts[start:stop]
-        steps, jobs, slack, arrays, stream = [], [], STREAM_SLACK, HOST, None
+        steps, jobs, others, slack, arrays, stream = [], [], set(), STREAM_SLACK, HOST, None
         for indices in group(utterances, lasts):
             members = utterances if len(indices) == len(utterances) else [utterances[index] for index in indices]
             steps.append(step := Step(members, lasts[indices[0]]))
@@ -210,9 +213,11 @@ class Push:
                     slack = step.slack
                 if arrays is HOST and job.arrays is not HOST:
                     arrays, stream = job.arrays, step.stream
-                elif job.arrays is not arrays or step.stream != stream:  # The engine follows only one CUDA stream.
-                    job.arrays.wait(step.stream)
+                elif job.arrays is not arrays or step.stream != stream:
+                    others.add((job.arrays, step.stream))
         plan = self._planner.plan(jobs, slack)
+        for other, own in others:  # The engine follows only one CUDA stream.
+            other.wait(own)
         if len(utterances) == 1:
             utterances[0].work = plan
             if utterances[0].over:  # It is read after `work` is set, so that a `close` in another thread is not missed.
