@@ -275,6 +275,23 @@ def test_pieces_that_stay_on_a_device_are_checked_by_the_engine(way, options):
     toy.assert_close(wanted, vocoder({name: torch.tensor(each) for name, each in batch.items()}, seed=0, **options))
 
 
+@pytest.mark.usefixtures("pretend_gpu")
+@pytest.mark.parametrize(
+    ("handle", "planned"), [(0, [64, 66]), (2, [130])], ids=["default stream", "per-thread stream"]
+)
+def test_workers_plan_a_crowd_on_a_device_unless_its_stream_is_the_threads_own(monkeypatch, handle, planned):
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: handle)
+    vocoder, batch = toy.toy_vocoder(64, 0, 16000), toy.stacked([toy.utterance(9, seed) for seed in range(130)])
+    streams, plan, seen = [vocoder.open_stream(seed=0, sample_rate=8000) for _ in range(130)], vocoder._planner.plan, []
+    monkeypatch.setattr(
+        vocoder._planner, "plan", lambda jobs, slack: seen.append(len(jobs[0].options)) or plan(jobs, slack)
+    )
+    with torch.inference_mode():
+        audios = vocoder.push_many(streams, {name: torch.tensor(each) for name, each in batch.items()}, True)
+    assert seen == planned
+    toy.assert_close(toy.toy_vocoder(64, None, 16000)(batch, seed=0, sample_rate=8000), torch.stack(audios))
+
+
 class Launcher(Echo):
     """An echo that reads the launcher's records, and adds each segment's options and position to its audio."""
 

@@ -19,6 +19,7 @@ from trtwave.runtime.commit import commit, convert_ahead
 from trtwave.runtime.inputs import signature
 from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
+from trtwave.runtime.scheduler import PER_THREAD_STREAM
 from trtwave.runtime.step import Step, group
 from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance
 
@@ -173,7 +174,9 @@ class Push:
         """Each part's start and stop. A part costs a launch, which only hidden resampling or copying repays."""
         count, kinds = len(self._utterances), {each.form.kind for each in self._utterances if each.form}
         starts: Sequence[int] = (0,)
-        if count >= 2 * _PART and all(kind.owner.computes for kind in kinds):  # Other arrays are tied to their thread.
+        streams = {each.stream for each in self._utterances}
+        is_tied_to_thread = PER_THREAD_STREAM in streams or not all(kind.owner.computes for kind in kinds)
+        if count >= 2 * _PART and not is_tied_to_thread:
             if any(kind.format.resamples for kind in kinds):
                 size = _PART * math.ceil(count / _PART / _MOST_PARTS)
                 starts = range(0, count - _PART // 2, size)

@@ -37,6 +37,9 @@ BEFORE_RUN: ContextVar[Callable[[], object] | None] = ContextVar("before_run", d
 It is not called if the work is queued for the dispatcher, and is called once for each batch otherwise.
 """
 
+PER_THREAD_STREAM = 2
+"""`cudaStreamPerThread`, which CuPy may use. In another thread, this handle means another stream."""
+
 _FORK_REMEDY = "Load the bundle after the fork, or start processes with multiprocessing's 'spawn' method."
 
 T = TypeVar("T")
@@ -105,7 +108,9 @@ class Scheduler:
                 work.error = error
                 wake([work])
 
-        if arrays.is_idle(stream):
+        if stream == PER_THREAD_STREAM:
+            submit(wait=True)
+        elif arrays.is_idle(stream):
             submit(wait=False)
         else:
             loop.run_in_executor(None, submit, True)
