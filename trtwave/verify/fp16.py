@@ -123,13 +123,16 @@ class _Meter(TorchFunctionMode):
 
 def _in_fp32(convolve: Callable[..., Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
     """Sums an fp16 convolution in fp32. TF32 holds every fp16 value, so a GPU may use it here and round nothing."""
-    matmul = torch.backends.cuda.matmul
+    wide, matmul = [each.float() if _is_half(each) else each for each in args], torch.backends.cuda.matmul
+    # A build runs this on the CPU in the user's process, where this setting is theirs, and reading it may even raise.
+    if not wide[0].is_cuda:
+        return convolve(*wide, **kwargs)
     allowed, matmul.allow_tf32 = matmul.allow_tf32, True
     try:
-        wide: Tensor = unplanned(convolve, [each.float() if _is_half(each) else each for each in args], kwargs)
+        result: Tensor = unplanned(convolve, wide, kwargs)
     finally:
         matmul.allow_tf32 = allowed
-    return wide
+    return result
 
 
 def _is_half(value: object) -> bool:
