@@ -151,7 +151,10 @@ def test_speecht5_has_its_own_rate_and_mel(tmp_path, has_config):
         (CONFIG | {"upsample_rates": [8, 2]}, "at least as long as their strides"),
         (CONFIG | {"resblock_dilation_sizes": [[1], [2]]}, "blocks have 2,2 dilated"),
         (CONFIG | {"hop_size": 256}, "its strides make a hop of 6"),
-        (CONFIG | {"nonlinear_activation": "GELU"}, "GELU, expected LeakyReLU or ReLU.*ONNX export"),
+        (
+            CONFIG | {"nonlinear_activation": "GELU"},
+            "^(?!.*it has).*GELU, expected LeakyReLU or ReLU.*ONNX export",
+        ),
     ],
 )
 def test_a_config_that_is_missing_or_does_not_fit_is_named(saved, config, message):

@@ -25,6 +25,8 @@ def settle(
     strides, strides_fact = _strides(kernels, {} if toolkit.upsamples_by_nearest else modules, config)
     dilations, dilations_fact = _dilations(kernels, modules, config)
     stages = tuple(map(Stage, strides, kernels.stages))
+    slope = _slope(modules, config)
+    upsampling = "nearest" if toolkit.upsamples_by_nearest else _trimming(stages, modules, config)
     try:
         return Sizes(
             bands=kernels.bands,
@@ -33,9 +35,9 @@ def settle(
             blocks=tuple(map(Block, kernels.blocks, dilations)),
             paired=kernels.paired,
             outer_kernel=kernels.outer,
-            slope=_slope(modules, config),
+            slope=slope,
             padding=toolkit.padding,
-            upsampling="nearest" if toolkit.upsamples_by_nearest else _trimming(stages, modules, config),
+            upsampling=upsampling,
             normalises=normalises,
         ), [strides_fact, dilations_fact]
     except ValueError as error:
