@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import random
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -160,6 +161,15 @@ def test_a_crowd_runs_in_parts_and_a_fault_in_any_part_changes_no_stream(
         steps.append(push_many(echo, is_async, streams, crowd[..., start : start + 20], start == 40))
     assert max(map(len, engine.groups)) < 200 or is_async
     assert np.array_equal(joined(steps), echo(crowd, **options))
+
+
+def test_no_worker_still_converts_a_crowds_audio_once_its_push_has_failed(echo, mels, monkeypatch):
+    crowd, converted = np.tile(mels, (16, 1, 1)), []
+    crowd[-1, 9, 9] = np.nan
+    monkeypatch.setattr("trtwave.runtime.pushes.convert_ahead", lambda steps: converted.append(time.sleep(0.2)))
+    with pytest.raises(InputError, match="Stream 127"):
+        echo.push_many([echo.open_stream(sample_rate=8000) for _ in crowd], crowd)
+    assert len(converted) == 1
 
 
 def test_bad_arguments_are_refused_and_no_stream_changes(echo, mels):

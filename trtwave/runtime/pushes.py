@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -188,19 +188,18 @@ class Push:
         """While this thread runs a part, workers plan the next and convert earlier ones, which changes no stream."""
         bounds, steps = self._bounds(), []
         planned: Callable[[], _Part] = partial(self._plan, *bounds[0])
-        conversions: list[Callable[[], None]] = []
-        for following in (*bounds[1:], None):
-            own, order = planned()
-            if following:
-                planned = elsewhere(partial(self._plan, *following))
-            self._planner.scheduler.run(*order)
-            self._check(own, order[0])
-            steps += own
-            if any(step.needs_conversion for step in own):
-                conversion = partial(convert_ahead, own)
-                conversions.append(elsewhere(conversion) if following else conversion)
-        for wait in reversed(conversions):
-            wait()
+        # Conversions are awaited after an error too, or one could feed old audio to a stream that has since moved on.
+        with ExitStack() as conversions:
+            for following in (*bounds[1:], None):
+                own, order = planned()
+                if following:
+                    planned = elsewhere(partial(self._plan, *following))
+                self._planner.scheduler.run(*order)
+                self._check(own, order[0])
+                steps += own
+                if any(step.needs_conversion for step in own):
+                    conversion = partial(convert_ahead, own)
+                    conversions.callback(elsewhere(conversion) if following else conversion)
         return steps
 
     def _plan(self, start: int, stop: int | None) -> _Part:
