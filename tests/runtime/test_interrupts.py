@@ -4,13 +4,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 
 import numpy as np
 import pytest
 
 from tests.runtime.support import PATIENCE, Echo, echoed, eventually, vocoder_on
-from trtwave.errors import InputError
+from trtwave.errors import BusyError, InputError
 
 
 @contextmanager
@@ -99,3 +100,22 @@ def test_a_signal_handler_may_close_the_vocoder_anywhere(speech, call):
                 vocoder(speech)
 
     within_patience(check)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_call_from_a_signal_handler_gets_its_audio_or_an_error_and_never_hangs(speech, call):
+    answers, mel = set(), speech[:, :9]
+
+    def call_again(vocoder):
+        try:
+            answers.add(np.array_equal(vocoder(mel), echoed(mel)))
+        except BusyError as error:
+            answers.add(str(error)[:16])
+
+    def check():
+        for vocoder, _ in scenes(call, speech, lambda vocoder: partial(call_again, vocoder)):
+            assert np.array_equal(vocoder(mel), echoed(mel))
+            vocoder.close()
+
+    within_patience(check)
+    assert answers == {True, "A signal handler"}

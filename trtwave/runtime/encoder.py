@@ -38,7 +38,7 @@ class Encoder:
     """The model is read when it is first needed, from a file that stays open, since the bundle may be rebuilt."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self._lock = bundle, threading.Lock()
+        self._bundle, self._lock = bundle, threading.RLock()  # A signal handler may encode too.
         self._session: Any = None
         try:
             self._file = bundle.store.path(ENCODER).open("rb")

@@ -10,13 +10,14 @@ Ctrl-C raises at the start of any Python function. So a lock is released only by
 
 import asyncio
 import ctypes
-import inspect
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
+from types import FrameType
 from typing import Any, TypeVar
 
 from trtwave.backends.executor import Executor
@@ -144,10 +145,14 @@ class Scheduler:
         _outside_the_scheduler(self._shut)
 
     def _if_idle(self, function: Callable[..., T], *arguments: Any) -> T | None:
-        """Calls the function with the device's turn, unless another thread has the turn or is queued for it."""
+        """Calls the function with the device's turn, unless another thread has the turn or is queued for it.
+
+        A signal handler gets the turn of the call that it has interrupted, and may then find the engine running.
+        """
         dispatcher = self._dispatcher
         try:
-            return function(*arguments) if not dispatcher.active and dispatcher.turn.acquire(False) else None
+            is_idle = not dispatcher.active and dispatcher.turn.acquire(False) and not self._running.locked()
+            return function(*arguments) if is_idle else None
         finally:
             try:  # noqa: SIM105 - An interrupt could strike within `suppress`, before the release.
                 dispatcher.turn.release()
@@ -181,6 +186,11 @@ class Scheduler:
 
     def _submit(self, work: Work) -> None:
         dispatcher = self._dispatcher
+        if _holds_a_lock(sys._getframe(1)):
+            raise BusyError(
+                "A signal handler or a finaliser called the vocoder while its own thread was inside another call, "
+                "so each would wait for the other. Set a flag there, and call the vocoder afterwards."
+            )
         with dispatcher.lock:
             self._check_open()
             if work.error:
@@ -262,17 +272,21 @@ def _closed_error() -> InputError:
 
 _LOCKING = {
     each.__code__
-    for each in (Scheduler._run_engine, Scheduler._submit, Scheduler._withdraw, Scheduler._shut, Dispatcher._dispatch)
+    for each in (Scheduler._if_idle, Scheduler._submit, Scheduler._withdraw, Scheduler._shut, Dispatcher._dispatch)
 }
-"""The functions that hold a lock which closing and cancelling need."""
+"""The functions that hold a lock which queueing, closing and cancelling need."""
+
+
+def _holds_a_lock(frame: FrameType | None) -> bool:
+    """Whether one of those is on the stack at or below this frame, so that waiting for its lock would never end."""
+    while frame and frame.f_code not in _LOCKING:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _outside_the_scheduler(function: Callable[..., None], *arguments: Any) -> None:
     """Calls the function, in a new thread if a signal handler or a finaliser has interrupted a lock's holder."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code not in _LOCKING:
-        frame = frame.f_back
-    if frame:
+    if _holds_a_lock(sys._getframe()):
         threading.Thread(target=function, args=arguments, name="trtwave closer", daemon=False).start()
     else:
         function(*arguments)
