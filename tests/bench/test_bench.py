@@ -82,7 +82,9 @@ def test_on_a_gpu_it_times_the_baseline_the_layers_and_the_libraries(tmp_path, c
     if not torch.cuda.is_available():
         pytest.skip("needs a build of torch for CUDA")
     random_model(widths=(8, 8)).save(tmp_path / "m.safetensors")
-    root = trtwave.build(tmp_path / "m.safetensors", tmp_path / "b", None, "cuda", profile=[(1, 1), (1, 40), (1, 64)])
+    root = trtwave.build(
+        tmp_path / "m.safetensors", tmp_path / "b", backends="cuda", profile=[(1, 1), (1, 40), (1, 64)]
+    )
     options = "--shape=1x40", "--backend=cuda", "--no-scenarios", "--profile", "--libraries", tmp_path / "layer.json"
     (report,) = bench(capsys, root, *options)
     rows = {row["runner"].split("(")[0].strip(): row for row in report["rows"]}
@@ -100,7 +102,7 @@ def test_a_tactic_for_short_input_gets_no_time_on_long_input(tmp_path, capsys):
     if not torch.cuda.is_available() or find_gpu().arch != 90:
         pytest.skip("needs an sm_90 GPU, and a build of torch for CUDA")
     random_model(widths=(8, 8)).save(tmp_path / "m.safetensors")
-    root = trtwave.build(tmp_path / "m.safetensors", tmp_path / "b", None, "cuda", options={"no_tune": True})
+    root = trtwave.build(tmp_path / "m.safetensors", tmp_path / "b", backends="cuda", options={"no_tune": True})
     shapes = "--shape=1x160", "--shape=1x161", "--shape=2x80"
     bench(capsys, root, *shapes, "--backend=cuda", "--no-peers", "--no-scenarios", "--libraries", tmp_path / "l.json")
     found = [

@@ -157,7 +157,7 @@ def test_the_threshold_holds_for_later_engines_of_its_precision(machine, tiny_mo
 def test_adding_to_an_fp32_bundle_says_that_it_turns_to_fp16(machine, tiny_model, tiny_bundle):
     build_small(tiny_model, tiny_bundle, precision="fp32")
     with pytest.warns(TrtwaveWarning, match="was built in fp32.*--precision fp32"):
-        trtwave.build(tiny_bundle, tiny_bundle, "sm_89", "cuda")
+        trtwave.build(tiny_bundle, tiny_bundle, arch="sm_89", backends="cuda")
 
 
 @pytest.mark.parametrize(
@@ -200,9 +200,9 @@ def test_a_bundle_of_a_newer_format_is_left_alone(machine, tiny_model, tiny_bund
 def test_a_back_end_is_skipped_unless_it_was_named(machine, tiny_bundle):
     machine.reasons = {"tensorrt": "it is not installed"}
     with pytest.raises(BuildError, match="tensorrt: it is not installed"):
-        trtwave.build(tiny_bundle, tiny_bundle, "sm_89", ["cuda", "tensorrt"])
+        trtwave.build(tiny_bundle, tiny_bundle, arch="sm_89", backends=["cuda", "tensorrt"])
     assert not machine.jobs
-    trtwave.build(tiny_bundle, tiny_bundle, "sm_89", options={"no_plugin": True})
+    trtwave.build(tiny_bundle, tiny_bundle, arch="sm_89", options={"no_plugin": True})
     assert [(job.backend, job.named) for job in machine.jobs] == [("cuda", False), ("tensorrt-rtx", False)]
     assert machine.jobs[0].options == {"no_plugin": True}
 
@@ -210,7 +210,7 @@ def test_a_back_end_is_skipped_unless_it_was_named(machine, tiny_bundle):
 def test_an_architecture_with_no_back_end_is_an_error_only_if_it_was_named(machine, tiny_bundle):
     machine.gpu, machine.reasons = A10, dict.fromkeys(["cuda", "tensorrt", "tensorrt-rtx"], "too old")
     with pytest.raises(BuildError, match="No back end can build for sm_61"):
-        trtwave.build(tiny_bundle, tiny_bundle, "sm_61")
+        trtwave.build(tiny_bundle, tiny_bundle, arch="sm_61")
     with pytest.warns(TrtwaveWarning, match="only the ONNX model"):
         trtwave.build(tiny_bundle, tiny_bundle)
 

@@ -92,7 +92,7 @@ def test_an_engine_for_another_machine_need_not_start_here(machine, tiny_model, 
 )
 def test_an_option_with_no_effect_draws_one_warning(machine, tiny_bundle, backend, options, message):
     with warnings.catch_warnings(record=True) if message is None else pytest.warns(match=message) as caught:
-        trtwave.build(tiny_bundle, tiny_bundle, "sm_89", backend, options=options)
+        trtwave.build(tiny_bundle, tiny_bundle, arch="sm_89", backends=backend, options=options)
     assert len(caught) == (message is not None)
 
 
@@ -118,7 +118,7 @@ def test_a_disk_that_fills_at_the_end_of_a_file_is_named(machine, tiny_model, ti
 def test_a_full_disk_is_no_reason_to_drop_a_back_end(machine, tiny_bundle, tmp_path, error, remedy):
     machine.build_error = error(str(tmp_path / "cache/nvcc"))
     with pytest.raises(BuildError, match=rf"^There is no room .*{remedy}\.$"):
-        trtwave.build(tiny_bundle, tiny_bundle, "sm_89")
+        trtwave.build(tiny_bundle, tiny_bundle, arch="sm_89")
 
 
 def test_a_damaged_cache_is_built_again(machine, tiny_bundle):

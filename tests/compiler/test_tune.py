@@ -31,7 +31,12 @@ def untuned(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("untuned")
     model.save(folder / "m.safetensors")
     return trtwave.build(
-        folder / "m.safetensors", folder / "b", None, "cuda", "fp16", PROFILE, options={"no_tune": True}
+        folder / "m.safetensors",
+        folder / "b",
+        backends="cuda",
+        precision="fp16",
+        profile=PROFILE,
+        options={"no_tune": True},
     )
 
 

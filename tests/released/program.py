@@ -66,7 +66,9 @@ with trtwave.load(stored / "fp32", device="cpu") as vocoder:
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", trtwave.TrtwaveWarning)
     profile = [(1, 1), (1, 8), (2, 64)]
-    bundle = trtwave.build(stored / "voice.npz", "built", "cpu", None, "fp32", profile, mel={"fmax": 7600}, min_snr=90)
+    bundle = trtwave.build(
+        stored / "voice.npz", "built", arch="cpu", precision="fp32", profile=profile, mel={"fmax": 7600}, min_snr=90
+    )
     with trtwave.load(bundle, "onnxruntime", "cpu") as vocoder:
         arrays["built"] = vocoder(vocoder.mel(recording[:9000]), seed=4)
 

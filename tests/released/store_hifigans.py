@@ -17,11 +17,11 @@ for name, features, arch in [("mel", "log-mel", sys.argv[1]), ("latents", "laten
     model, mel = random_generator(replace(TINY, features=features)), random_mel(TINY, 300)
     model.save(Path(f"{name}.safetensors"))
     backend = None if arch == "cpu" else "cuda"
-    trtwave.build(f"{name}.safetensors", name, arch, backend, profile=PROFILE, mel={"sample_rate": 16000})
+    trtwave.build(f"{name}.safetensors", name, arch=arch, backends=backend, profile=PROFILE, mel={"sample_rate": 16000})
     np.savez(f"{name}.npz", mel=mel, audio=model.reference().infer(mel))
 np.savez("bare.npz", **random_generator().weights)
 config = {"upsample_rates": [4, 3, 2], "resblock_dilation_sizes": [[1, 2], [2, 3]], "sampling_rate": 16000}
 Path("training.json").write_text(json.dumps(config))
-trtwave.build("bare.npz", "configured", "cpu", profile=PROFILE, config="training.json")
+trtwave.build("bare.npz", "configured", arch="cpu", profile=PROFILE, config="training.json")
 Path("training.json").unlink()
 sys.exit(main(["pack", "mel", "-o", "packed", "--backend", "cuda"]))

@@ -24,7 +24,9 @@ STOCK = WaveGlowSpec(80, 256, 1024, 8, 256, 8, 3, tuple(Flow(width) for width in
 def build_on_cpu(model, folder, precision="fp32", frames=512):
     model.save(folder / "model.safetensors")
     profile = (1, 1), (1, 8), (4, frames)
-    return trtwave.build(folder / "model.safetensors", folder / "bundle", "cpu", None, precision, profile)
+    return trtwave.build(
+        folder / "model.safetensors", folder / "bundle", arch="cpu", precision=precision, profile=profile
+    )
 
 
 def open_narrowed(path, backend, batch, frames):

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from torch import nn
 
@@ -62,9 +61,6 @@ def build(
     chooses among several sets of weights. `mel` overrides the checkpoint's `n_fft`, `window`, `fmin` or `fmax`.
     `options` holds the back ends' own flags, as in `{"no_plugin": True}`.
     """
-    if arch is backends is None and (_are_names(example) or isinstance(sample_rate, str | list | tuple)):
-        # In release 0.1 the third and fourth positional arguments were `arch` and `backends`.
-        arch, backends, example, sample_rate = example, cast(Any, sample_rate), None, None
     check_type("source", source, PATH | nn.Module | Mapping | None, "a path, a torch module or a state dict")
     check_type("out", out, PATH | None, "a folder's path")
     request = request_of(arch, backends, precision, profile, mel, min_snr, options, progress).at_rate(sample_rate)
@@ -90,9 +86,3 @@ def build(
 def _keywords_in(path: Path) -> dict[str, Any]:
     with about(path):
         return read_contents(path).entries
-
-
-def _are_names(value: object) -> bool:
-    """Whether it is an architecture or a list of them, which no example is."""
-    values = value if isinstance(value, list | tuple) else [value]
-    return all(isinstance(each, str | Real) and not str(each).endswith(".npz") for each in values)

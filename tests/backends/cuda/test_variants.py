@@ -26,7 +26,9 @@ def engines(launcher, tmp_path_factory):
     random_model(widths=(8, 8)).save(checkpoint := folder / "m.safetensors")
     for frames in SHORT, LONG:
         profile = (1, 1), (1, SHORT), (1, frames)
-        bundle = Bundle.open(trtwave.build(checkpoint, folder / str(frames), "sm_86", "cuda", profile=profile))
+        bundle = Bundle.open(
+            trtwave.build(checkpoint, folder / str(frames), arch="sm_86", backends="cuda", profile=profile)
+        )
         found[frames] = bundle, bundle.manifest.engines[-1]
     return found
 
