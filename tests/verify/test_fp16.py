@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import pytest
@@ -47,10 +48,12 @@ def test_headroom_falls_as_the_activations_grow_and_then_the_layer_is_named(tiny
         check_fp16(with_large_stream(tiny_model, 40_000), golden, 35)
 
 
-def test_the_check_leaves_the_users_tf32_setting_alone(tiny_model, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_the_check_leaves_the_users_tf32_setting_alone(tiny_model, request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     assert check_fp16(tiny_model, golden_cases(tiny_model), 35).db > 0
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    assert matmul.fp32_precision == "tf32"
 
 
 def test_a_model_that_loses_too_much_to_fp16_fails(tiny_model):
