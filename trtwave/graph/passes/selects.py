@@ -21,9 +21,14 @@ def share(edit: Edit, op: Op) -> str | None:
 def merge(edit: Edit, op: Op) -> str | None:
     if isinstance(op, ops.Join) and len(op.inputs) == 1:
         return op.inputs[0]
+    if isinstance(op, ops.Join):
+        slices = [each for name in op.inputs if (each := edit.producer(name, ops.Select))]
+        if len(slices) == len(op.inputs) and len({each.inputs for each in slices}) == 1:
+            channels = tuple(channel for each in slices for channel in each.channels)
+            return slices[0].inputs[0] if _is_all(edit, slices[0].inputs[0], channels) else None
     if not isinstance(op, ops.Select):
         return None
-    if op.channels == tuple(range(edit.signals[op.inputs[0]].channels)):
+    if _is_all(edit, op.inputs[0], op.channels):
         return op.inputs[0]
     match source := edit.source(op.inputs[0]):
         case ops.Select():
@@ -37,6 +42,10 @@ def merge(edit: Edit, op: Op) -> str | None:
                 parts = tuple(edit.add(op, inputs=(part,), channels=channels) for part, channels in runs)
                 return edit.add(source, inputs=parts)
     return None
+
+
+def _is_all(edit: Edit, name: str, channels: tuple[int, ...]) -> bool:
+    return channels == tuple(range(edit.signals[name].channels))
 
 
 def fold_into_producer(edit: Edit, op: Op) -> str | None:
