@@ -27,7 +27,7 @@ from trtwave.models.waveglow.model import WaveGlow
 from trtwave.models.waveglow.shapes import tensor_shapes
 from trtwave.models.waveglow.spec import Flow, WaveGlowSpec
 
-CHANNELS = (64, 128, 256)
+CHANNELS = (64, 128, 256, 512)
 """Between them, every tiling."""
 NARROW = 128
 """Racecheck is slow, and a wider model adds only tilings: it gets one flow, and no portable tactic."""
@@ -35,8 +35,8 @@ LENGTHS = (130, 1, 9)
 """Together, a whole tile of rows and a part of one."""
 SHORT_CALLS = ((9, 1), (50,), (90,), (100,), (200,))
 """With `LENGTHS`, every height of tile of a tactic for short input, and two tiles."""
-LONG_CALL, LONG_TACTICS = (6400,), ("mma_fused", "wgmma_fused_pair")
-"""On 132 multiprocessors, the taller tile of the first, and tiles in pairs for the second."""
+LONG_CALL, LONG_TACTICS = (6400,), ("mma_fused", "wgmma_fused_pair", "wgmma_split")
+"""On 132 multiprocessors, the taller tile of the first, tiles in pairs for the second, and many waves of the third."""
 _NVTX = "NVTX_INJECTION64_PATH"
 SETTINGS = MelSettings(n_fft=64, hop=16, window=64, bands=33)
 """The bands give the folded conditioning three blocks, which is more than one stage of any kernel."""
