@@ -90,19 +90,21 @@ __device__ inline float overlap_add(const PlacedSegment& segment, const Denoiser
   return sum / fmaxf(weight, 1e-20f);
 }
 
-// A block for each row.
+// Blocks along x take the rows, and those along y share a row's samples.
 template <class Samples>
 __global__ void write_segments(Segments segments, int hop, Samples samples, Denoiser denoiser, const float* frames) {
   const int index = segments.before(blockIdx.x);
   const PlacedSegment segment = segments.table[index];
   const int t = blockIdx.x - segment.first_row;
+  const int first = blockIdx.y * blockDim.x + threadIdx.x;
+  await_kernel_before();
   trtwave_outcome& report = segments.reports[index];
-  if (t == 0 && threadIdx.x == 0) {
+  if (t == 0 && first == 0) {
     report.mel_low = segments.outcomes[index].mel_low, report.mel_high = segments.outcomes[index].mel_high;
   }
   if (t < segment.skip || t >= segment.skip + segment.keep) return;
   const int stop = (t + 1) * hop + (t + 1 == segment.frames ? segment.tail : 0);
-  for (int n = t * hop + threadIdx.x; n < stop; n += blockDim.x) {
+  for (int n = t * hop + first; n < stop; n += gridDim.y * blockDim.x) {
     const float value = segment.denoise == 0 ? samples(segment, n) : overlap_add(segment, denoiser, frames, hop, n);
     segment.out[n - segment.skip * hop] = value;
     if (!isfinite(value)) report.audio_finite = 0;
@@ -110,15 +112,18 @@ __global__ void write_segments(Segments segments, int hop, Samples samples, Deno
 }
 
 // Denoises the segments that ask for it, and writes every segment's audio. `frames` has denoiser.frame_floats(rows).
+// `overlaps` is that of a Grid.
 template <class Samples>
-void finish_call(const Call& call, int hop, const Samples& samples, const Denoiser& denoiser, float* frames) {
+void finish_call(const Call& call, int hop, const Samples& samples, const Denoiser& denoiser, float* frames,
+                 bool overlaps = false) {
   constexpr unsigned kThreads = 256;
   Queue queue(call.stream);
   if (call.denoises) {
     const Grid grid{dim3(call.rows + 1), kThreads, unsigned(denoiser.size * sizeof(float2))};
     queue.launch(subtract_bias<Samples>, grid, call.segments, hop, samples, denoiser, frames);
   }
-  queue.launch(write_segments<Samples>, {dim3(call.rows), kThreads}, call.segments, hop, samples, denoiser, frames);
+  const Grid grid{dim3(call.rows, std::max(hop / kThreads, 1u)), kThreads, 0, 0, overlaps};
+  queue.launch(write_segments<Samples>, grid, call.segments, hop, samples, denoiser, frames);
 }
 
 }  // namespace trtwave

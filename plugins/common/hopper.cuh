@@ -109,6 +109,11 @@ struct RingPosition {
   __device__ __forceinline__ void advance() {
     if (++index == Size) index = 0, parity ^= 1;
   }
+  // `steps` is at most the ring's size.
+  __device__ __forceinline__ RingPosition after(int steps) const {
+    const bool wraps = index + steps >= Size;
+    return {index + steps - (wraps ? Size : 0), parity ^ wraps};
+  }
   __device__ __forceinline__ int previous() const { return (index ? index : Size) - 1; }
 };
 

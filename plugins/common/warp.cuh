@@ -15,6 +15,13 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// Waits until the kernel before has finished, and lets the one after start to wait in its turn.
+__device__ __forceinline__ void await_kernel_before() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 __device__ __forceinline__ uint32_t pack(float low, float high) {
   const half2 pair = __floats2half2_rn(low, high);
   return reinterpret_cast<const uint32_t&>(pair);
@@ -53,11 +60,20 @@ __device__ __forceinline__ void mma_16x8x16(float* d, uint4 a, uint32_t b0, uint
 #endif
 }
 
-// The compiler would make a branch of each of these two, and work out the address anew behind it.
+// The compiler would make a branch of each of these, and work out the address anew behind it.
 __device__ __forceinline__ uint4 load_if(bool wanted, const uint4* global) {
   uint4 value{};
   asm volatile("{ .reg .pred p; setp.ne.s32 p, %4, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%5]; }"
                : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)
+               : "r"(int(wanted)), "l"(global)
+               : "memory");
+  return value;
+}
+
+__device__ __forceinline__ uint32_t load_if(bool wanted, const uint32_t* global) {
+  uint32_t value = 0;
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p ld.global.cg.b32 %0, [%2]; }"
+               : "+r"(value)
                : "r"(int(wanted)), "l"(global)
                : "memory");
   return value;

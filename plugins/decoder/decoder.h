@@ -102,6 +102,7 @@ typedef struct {
   int32_t taps, dilation, stride;
   int32_t crop;    /* rows that a transposed convolution drops from the start of its result */
   int32_t columns; /* of a convolution's weights, with padding */
+  int32_t parts;   /* into which a norm cuts a segment's rows, to sum them side by side */
   int32_t input;
   int32_t function;
   int32_t matrices, constants; /* the offsets of its weights, in cells of 16 bytes and in floats; see layout.h */

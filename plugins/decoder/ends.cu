@@ -150,8 +150,9 @@ const Kernel<Reading> kReadingKernel{read_input, kReadingRows, kCellChannels, kR
 const Kernel<Reading> kEmbeddingKernel{embed_codes, kReadingRows, kCellChannels, kReadingRows};
 const Kernel<Audio> kAudioKernel{convolve_to_audio, kAudioThreads, kCellChannels, kAudioThreads};
 
-void write_audio(const Call& call, int hop, const float* audio, const Denoiser& denoiser, float* frames) {
-  finish_call(call, hop, Samples{audio, hop}, denoiser, frames);
+void write_audio(const Call& call, int hop, const float* audio, const Denoiser& denoiser, float* frames,
+                 bool overlaps) {
+  finish_call(call, hop, Samples{audio, hop}, denoiser, frames, overlaps);
 }
 
 }  // namespace trtwave::decoder

@@ -15,6 +15,14 @@ __device__ __forceinline__ void add_stored(float* sums, uint32_t word, const Lea
   sums[1] = fmaf(leak.b, fabsf(pair.y), fmaf(leak.a, pair.y, sums[1]));
 }
 
+// Stands for a Leak that is known to change nothing.
+struct NoLeak {};
+
+__device__ __forceinline__ void add_stored(float* sums, uint32_t word, NoLeak) {
+  const float2 pair = unpack(word);
+  sums[0] = __fadd_rn(sums[0], pair.x), sums[1] = __fadd_rn(sums[1], pair.y);
+}
+
 __device__ __forceinline__ float leaked(float x, const Leak& leak) { return fmaf(leak.b, fabsf(x), leak.a * x); }
 
 // sin(2 pi x f). The hardware's sine is accurate only near zero, so the whole turns come off first, without rounding.
@@ -34,6 +42,8 @@ __device__ __forceinline__ float snake(float x, float turns, float gain) {
 __device__ __forceinline__ uint32_t to_stored(const float* pair, const Leak& leak) {
   return pack(leaked(pair[0], leak), leaked(pair[1], leak));
 }
+
+__device__ __forceinline__ uint32_t to_stored(const float* pair, NoLeak) { return pack(pair[0], pair[1]); }
 
 __device__ __forceinline__ uint32_t to_stored(const float* pair, const float4& snakes) {
   return pack(snake(pair[0], snakes.x, snakes.y), snake(pair[1], snakes.z, snakes.w));

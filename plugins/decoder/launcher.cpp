@@ -70,7 +70,7 @@ class Decoder final : public trtwave_vocoder {
         for (const Launch& launch : plan.groups[group]) pass.enqueue(launch);
       });
     }
-    write_audio(call, table_.hop, workspace.audio, denoiser(), workspace.denoiser_frames);
+    write_audio(call, table_.hop, workspace.audio, denoiser(), workspace.denoiser_frames, plan.tactic->overlaps());
   }
 
   Table table_;
@@ -132,7 +132,10 @@ int32_t trtwave_decoder_launches(const trtwave_bytes* bytes, int32_t id, int32_t
     const auto tactic = std::find_if(tactics.begin(), tactics.end(), [&](auto& each) { return each.info.id == id; });
     require(tactic != tactics.end(), "there is no such tactic");
     int launches = 1;  // write_audio()'s
-    for (const auto& group : Plan(Table(present(bytes)), *tactic, shared_bytes).groups) launches += group.size();
+    const Table table(present(bytes));
+    for (const auto& group : Plan(table, *tactic, shared_bytes).groups) {
+      for (const Launch& launch : group) launches += table.steps[launch.front().first].parts > 1 ? 2 : 1;
+    }
     return launches;
   });
 }

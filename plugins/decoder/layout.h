@@ -40,6 +40,8 @@ constexpr int kMatrixCells = 8;  // in a tensor core's 8 x 8 matrix
 constexpr int kMaxLinks = 6;
 constexpr int kMaxSegments = 32 * 32;  // in a launch: a warp finds its own among them with two ballots
 constexpr int kFilterTaps = 12, kAudioTaps = 8;
+constexpr int kCellTaps = 8;  // of a depthwise convolution, whose weights for one channel are a cell
+constexpr int kCellFloats = 4;
 
 struct Rows {
   int start, stop;
@@ -133,7 +135,7 @@ struct Reading : Job {
   const Cell* tables;           // [channels][codes][planes]
 };
 
-// After its bias, a depthwise one has the fp16 weights [taps / 2][columns][2 taps].
+// After its bias, a depthwise one has its weights, as cells [taps / 8][columns].
 struct Convolution : Job {
   Mix mix;
   Signal factor, residual;
@@ -145,7 +147,15 @@ struct Convolution : Job {
   int windows;        // 1 or 2
 
   TRTWAVE_INLINE int span() const { return (taps - 1) * dilation; }
+
+  // What a group of the input takes of shared memory, for a tile of this height: its terms, and its coefficients.
+  TRTWAVE_INLINE int group_cells(int rows) const {
+    return mix.count * (rows + span()) * kGroupPlanes + (mix.activation.coefficients ? kGroupChannels : 0);
+  }
 };
+
+// The cells before a convolution's windows, which hold each column's bias and Snake.
+TRTWAVE_INLINE int constant_cells(int columns) { return 3 * columns / kCellFloats; }
 
 struct Pointwise : Job {
   Mix mix, factor;
@@ -159,10 +169,12 @@ struct AntiAlias : Job {
   float up[kFilterTaps], down[kFilterTaps];
 };
 
+// Its result has a cell of coefficients for each channel, and then a float2 of sums for each part and channel.
 struct Normalisation : Job {
   Mix mix, factor;
   Signal residual;
   const float4* coefficients;  // that follow the norm; after the last plane's comes the epsilon
+  int parts;
 };
 
 struct Audio : Job {
@@ -180,24 +192,38 @@ struct Window {
   TRTWAVE_INLINE int at(int plane, int row) const { return first + plane * height + row; }
 };
 
-// One convolution of a chain. Each of its windows is 0 or 1, or TRTWAVE_NONE.
-struct Link {
-  Activation activation;
-  const float* bias;
-  const float4* snake;
-  const Cell* factor;  // a signal of one channel, or null
-  Leak input, residual, result;
-  int16_t taps, dilation, lead;
-  int8_t source, operand;  // The activation takes the mix from the first to the second.
-  int8_t residual_window, target, snaked_target;
-  bool depthwise;
+// Where a link finds its residual, if not in a window. There it must not be stored as its leaky ReLU.
+constexpr int kInSums = 2;    // It is the result of the link before.
+constexpr int kInMemory = 3;  // It is from before the chain.
+
+// The offsets of a step's constants, in cells of the copy that a chain has in shared memory.
+struct Constants {
+  int16_t bias, snake;  // or TRTWAVE_NONE
 };
 
-// Consecutive convolutions of one size. A tile passes through them in shared memory, to and fro between two windows.
+// One dense convolution of a chain. Each of its windows is 0 or 1, or TRTWAVE_NONE.
+//
+// A separable link is two steps: the taps are a depthwise convolution's, whose result is never stored, and the dense
+// one that reads it has one tap.
+struct Link {
+  Activation activation;
+  const Cell* factor;          // a signal of one channel, or null
+  const Cell* residual_cells;  // if it is kInMemory
+  Leak input, residual, result, depthwise_result;
+  Constants dense, depthwise;
+  int16_t taps, dilation, lead;
+  int8_t source, operand;  // The activation takes the mix from the first to the second.
+  int8_t residual_place, target, snaked_target;
+  bool separable;
+};
+
+// Consecutive convolutions of one size. A tile passes through them in shared memory, in one window or two.
 struct Chain : Job {
-  const Cell* inputs[2];  // for each window: what the first link convolves, and any other residual
-  const Cell* weights;    // of the first dense link, which the others' follow
+  const Cell* input;
+  const Cell* weights;    // of the first link, which the others' follow
   int steps;              // of all those weights
+  const Cell* constants;  // of all the links
+  int constant_cells;
   int length;
   int halo;  // the rows at the start of a tile that come out wrong, and that its neighbour computes too
   Window windows[2];

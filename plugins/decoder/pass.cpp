@@ -1,6 +1,8 @@
 #include "decoder/pass.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 namespace trtwave::decoder {
 
@@ -28,8 +30,7 @@ void Pass::enqueue(const Launch& launch) {
     case TRTWAVE_EMBED:
       return enqueue(launch, kEmbeddingKernel);
     case TRTWAVE_DENSE:
-      return enqueue(launch,
-                     plan_.tactic->kernel_for(step.columns, launch.size() * rows_of(step) / plan_.multiprocessors));
+      return enqueue_dense(launch);
     case TRTWAVE_DEPTHWISE:
       return enqueue(launch, kDepthwiseKernel);
     case TRTWAVE_POINTWISE:
@@ -37,11 +38,41 @@ void Pass::enqueue(const Launch& launch) {
     case TRTWAVE_ANTIALIAS:
       return enqueue(launch, kAntiAliasKernel);
     case TRTWAVE_NORMALISE:
+      if (step.parts > 1) enqueue(launch, kPartsKernel);
       return enqueue(launch, kNormalisationKernel);
     case TRTWAVE_AUDIO:
       return enqueue(launch, kAudioKernel);
   }
   require(false, "a step is of an unknown kind");
+}
+
+int Pass::tiles_each(const Launch& launch, const Kernel<Convolution>& kernel) const {
+  const PlacedSegment& last = call_.last_segment;
+  const double segments = call_.segments.count, wanted = last.wanted_before + last.wanted_stop - last.wanted_start;
+  double tiles = 0;
+  for (const Run& run : launch) {
+    const trtwave_step& step = table_.steps[run.first];
+    const double rows = std::min(wanted / segments * step.rate + step.before + step.after,
+                                 call_.used_rows / segments * step.rate + step.extra);
+    tiles += segments * std::ceil(std::max(rows, 1.0) / kernel.rows) * (step.columns / kernel.columns);
+  }
+  return std::ceil(tiles / plan_.multiprocessors);
+}
+
+void Pass::enqueue_dense(const Launch& launch) {
+  std::optional<ConvolutionKernel> best;
+  int64_t least = INT64_MAX;
+  for (const ConvolutionKernel& kernel : plan_.tactic->convolutions) {
+    const auto divides = [&](const Run& run) { return table_.steps[run.first].columns % kernel.columns == 0; };
+    if (!std::all_of(launch.begin(), launch.end(), divides)) continue;
+    const int tiles = tiles_each(launch, kernel);
+    const int64_t cost = (3 * int64_t(tiles) + 1) * kernel.cost;  // A third of a tile's time is hidden by no other.
+    if (cost >= least) continue;
+    best = kernel, least = cost;
+    best->resident_blocks = std::min(kernel.resident_blocks, tiles);  // Fewer may each take more shared memory.
+  }
+  require(best.has_value(), "a convolution's columns are not padded to any tile");
+  enqueue(launch, *best);
 }
 
 template <class Kind>
@@ -56,6 +87,12 @@ void Pass::enqueue(const Launch& launch, const Kernel<Kind>& kernel) {
     const int64_t tiles = tiling.rows_before(call_.last_segment, call_.segments.count - 1) / tiling.height +
                           ceil_div(std::max(last.stop - last.start, 0), tiling.height);
     grid.blocks.x = std::max<unsigned>(grid.blocks.x, tiles * job.across);
+  }
+  // Thread blocks that start early would crowd onto the multiprocessors that the kernel before leaves idle. So those
+  // with windows ask for enough shared memory that no multiprocessor can take more than its share.
+  if (grid.overlaps && grid.shared_bytes) {
+    const int each = ceil_div(grid.blocks.x * grid.blocks.y, plan_.multiprocessors);
+    grid.shared_bytes = std::max<unsigned>(grid.shared_bytes, plan_.shared_bytes / (each + 1) + kReservedBytes);
   }
   queue_.launch(kernel.function, grid, jobs);
   follows_kernel_ = true;
@@ -113,13 +150,6 @@ Job Pass::job_of(int index, int height, int across) const {
           constants_at<float4>(step.snake)};
 }
 
-double Pass::rows_of(const trtwave_step& step) const {
-  const PlacedSegment& last = call_.last_segment;
-  const int wanted = last.wanted_before + last.wanted_stop - last.wanted_start;
-  return std::min(double(wanted) * step.rate + call_.segments.count * (step.before + step.after),
-                  double(call_.used_rows) * std::max(step.rate, 1));
-}
-
 size_t Pass::bind(Reading& job, const Run& run, const Kernel<Reading>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
   job = {job_of(run.first, kernel),
@@ -149,30 +179,31 @@ size_t Pass::bind(Convolution& job, const Run& run, const Kernel<Convolution>& k
          step.result.extra,
          1,
          1};
-  const size_t group_bytes = job.mix.count * (kernel.rows + job.span()) * kGroupPlanes * sizeof(Cell);
-  if (depthwise) return group_bytes;
+  const size_t group_bytes = job.group_cells(kernel.rows) * sizeof(Cell);
+  const int fixed_bytes = kernel.shared_bytes + constant_cells(kernel.columns) * sizeof(Cell);
+  if (depthwise) return fixed_bytes + group_bytes;
 
   // The whole input in one window if it fits in this thread block's share of the multiprocessor, or else two windows.
-  constexpr int kReservedBytes = 1 << 10;  // by the driver, for each thread block
-  const int share = plan_.shared_bytes / kernel.resident_blocks - kReservedBytes - kernel.shared_bytes;
+  const int share = plan_.shared_bytes / kernel.resident_blocks - kReservedBytes - fixed_bytes;
   const int groups = ceil_div(job.mix.planes, kGroupPlanes), room = std::max<int>(share / int(group_bytes), 1);
   job.windows = groups > room && room >= 2 ? 2 : 1;
   job.window_groups = ceil_div(groups, ceil_div(groups, room / job.windows));
-  return kernel.shared_bytes + job.windows * job.window_groups * group_bytes;
+  return fixed_bytes + job.windows * job.window_groups * group_bytes;
 }
 
 size_t Pass::bind(Chain& job, const Run& run, const Kernel<Chain>&) const {
   job = run.chain;
   static_cast<Job&>(job) = job_of(run.last(), run.chain.tiling.height, 1);
-  for (int i = 0; i < 2; ++i) job.inputs[i] = signal_at(run.inputs[i]).cells;
-  for (int i = run.length - 1; i >= 0; --i) {
-    const trtwave_step& step = table_.steps[run.first + i];
+  job.input = signal_at(table_.steps[run.first].mix.terms[0].result).cells;
+  job.constants = constants_at<Cell>(run.constants);
+  const trtwave_step* step = &table_.steps[run.first];
+  for (int i = 0; i < job.length; ++i, ++step) {
     Link& link = job.links[i];
-    link.activation = activation_of(step.mix), link.bias = constants_at<float>(step.constants);
-    link.input = Leak::of(1 / step.mix.terms[0].slope), link.residual = Leak::of(1 / step.residual.slope);
-    link.result = Leak::of(step.slope), link.snake = constants_at<float4>(step.snake);
-    link.factor = signal_of(step.factor.terms[0]).cells;
-    if (!link.depthwise) job.weights = weights_.matrices + step.matrices;
+    link.activation = activation_of(step->mix), link.input = Leak::of(1 / step->mix.terms[0].slope);
+    if (link.separable) link.depthwise_result = Leak::of(step++->slope);
+    link.residual = Leak::of(1 / step->residual.slope), link.result = Leak::of(step->slope);
+    link.factor = signal_of(step->factor.terms[0]).cells, link.residual_cells = signal_of(step->residual).cells;
+    if (i == 0) job.weights = weights_.matrices + step->matrices;
   }
   return run.shared_bytes;
 }
@@ -193,8 +224,9 @@ size_t Pass::bind(AntiAlias& job, const Run& run, const Kernel<AntiAlias>& kerne
 
 size_t Pass::bind(Normalisation& job, const Run& run, const Kernel<Normalisation>& kernel) const {
   const trtwave_step& step = table_.steps[run.first];
-  job = {job_of(run.first, kernel.rows, step.mix.size.planes), mix_of(step.mix), mix_of(step.factor),
-         signal_of(step.residual), constants_at<float4>(step.constants)};
+  const int across = step.mix.size.planes * (&kernel == &kPartsKernel ? step.parts : 1);
+  job = {job_of(run.first, kernel.rows, across), mix_of(step.mix), mix_of(step.factor), signal_of(step.residual),
+         constants_at<float4>(step.constants),   step.parts};
   return 0;
 }
 

@@ -35,7 +35,10 @@ class Pass {
   Activation activation_of(const trtwave_mix& mix) const;
   Mix mix_of(const trtwave_mix& mix) const;
   Job job_of(int step, int height, int across) const;
-  double rows_of(const trtwave_step& step) const;  // about as many as it computes in this call
+
+  // About the most tiles of a launch that any multiprocessor gets.
+  int tiles_each(const Launch& launch, const Kernel<Convolution>& kernel) const;
+  void enqueue_dense(const Launch& launch);
 
   template <class Kind>
   Job job_of(int step, const Kernel<Kind>& kernel) const {

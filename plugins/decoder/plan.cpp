@@ -3,119 +3,12 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-#include <optional>
+#include <numeric>
 
 namespace trtwave::decoder {
 namespace {
 
-int span_of(const trtwave_step& step) { return (step.taps - 1) * step.dilation; }
-
-bool is_whole(const trtwave_term& term) { return term.first_plane == 0 && term.repeat == 1 && !term.broadcast; }
-
-// Whether a step is a convolution of one signal that keeps its size, and pads with zeros.
-bool is_link(const trtwave_step& step, int columns) {
-  const trtwave_mix& mix = step.mix;
-  return (step.kind == TRTWAVE_DENSE || step.kind == TRTWAVE_DEPTHWISE) && step.columns == columns &&
-         step.stride == 1 && !step.split && mix.term_count == 1 && is_whole(mix.terms[0]) && is_whole(step.residual) &&
-         mix.normalisation == TRTWAVE_NONE && mix.padding == TRTWAVE_ZEROS && mix.size.rate &&
-         mix.size.planes == step.result.planes && mix.size.extra == step.result.extra && 0 <= mix.lead &&
-         mix.lead <= span_of(step);
-}
-
-bool is_plain(const trtwave_step& step) {
-  return step.kind == TRTWAVE_DENSE && Table::is_as_stored(step.mix) && !step.factor.term_count &&
-         step.snake == TRTWAVE_NONE;
-}
-
-// The chain of these steps, if they are one, if it fits, and if its halo is no wider on average than `max_halo`.
-std::optional<Run> chain_of(const Table& table, int first, int length, const ChainKernel& kernel, int max_halo,
-                            size_t shared_bytes) {
-  Run run{first, length, &kernel};
-  Chain& chain = run.chain;
-  chain.length = length;
-  const auto read_after = [&](int result, int index) {
-    return result != TRTWAVE_NONE &&
-           std::any_of(&table.steps[index + 1], &table.steps[run.last() + 1], [&](auto& later) {
-             return later.mix.terms[0].result == result || later.residual.result == result;
-           });
-  };
-  int holds[2] = {table.steps[first].mix.terms[0].result, TRTWAVE_NONE};  // the result that each window has
-  for (int index = first; index <= run.last(); ++index) {
-    const int residual = table.steps[index].residual.result;
-    if (holds[1] == TRTWAVE_NONE && residual != holds[0] && residual < kStepResults * first) holds[1] = residual;
-  }
-  std::copy_n(holds, 2, run.inputs);
-  const auto window_of = [&](int result) { return result == holds[0] ? 0 : result == holds[1] ? 1 : TRTWAVE_NONE; };
-  Rows margins[2] = {}, halo{};
-  const auto widen = [&](int window, int lead, int trail) {
-    margins[window] = {std::max(margins[window].start, lead), std::max(margins[window].stop, trail)};
-  };
-
-  // A result that is overwritten too soon is missed by the link that wants it, which rules the chain out.
-  for (int index = first; index <= run.last(); ++index) {
-    const trtwave_step& step = table.steps[index];
-    Link& link = chain.links[index - first];
-    const int input = step.mix.terms[0].result, residual = step.residual.result;
-    if (!is_link(step, kernel.columns) || !(kernel.is_general || is_plain(step))) return {};
-    if (index > first && input / kStepResults != index - 1) return {};
-    if ((link.source = link.operand = window_of(input)) == TRTWAVE_NONE) return {};
-    if (!Table::is_as_stored(step.mix)) {
-      if (input == residual || read_after(input, index)) link.operand = 1 - link.source;
-      holds[link.operand] = TRTWAVE_NONE;
-    }
-    link.residual_window = residual == TRTWAVE_NONE ? TRTWAVE_NONE : window_of(residual);
-    if (residual != TRTWAVE_NONE && link.residual_window == TRTWAVE_NONE) return {};
-    int8_t* const targets[] = {&link.target, &link.snaked_target};
-    for (int i = 0; i < kStepResults && index < run.last(); ++i) {
-      const int result = kStepResults * index + i, other = 1 - link.operand;
-      if (table.last_readers[result] > run.last()) return {};
-      *targets[i] = !read_after(result, index) ? TRTWAVE_NONE : read_after(holds[other], index) ? link.operand : other;
-      if (*targets[i] != TRTWAVE_NONE) holds[*targets[i]] = result;
-    }
-
-    link.taps = step.taps, link.dilation = step.dilation, link.lead = step.mix.lead;
-    link.depthwise = step.kind == TRTWAVE_DEPTHWISE;
-    if (!link.depthwise) chain.steps += ceil_div(kernel.columns, kGroupChannels) * step.taps;
-    const int trail = span_of(step) - link.lead;
-    widen(link.operand, link.lead, trail);
-    // The first link reads its margins from global memory, and spoils no row.
-    if (index == first) widen(link.source, link.lead, trail);
-    if (index > first) halo = {halo.start + link.lead, halo.stop + trail};
-  }
-  chain.halo = round_up(halo.start, 2);  // Tiles then start at whole 32-byte sectors.
-  const int spoilt = chain.halo + round_up(halo.stop, 2);
-  chain.tiling.height = kernel.rows - spoilt;
-
-  int cells = (kernel.shared_bytes + length * kernel.columns * sizeof(float)) / sizeof(Cell);
-  const int windows = length > 1 || chain.links[0].operand || run.inputs[1] != TRTWAVE_NONE ? 2 : 1;
-  for (int window = 0; window < windows; ++window) {
-    chain.windows[window] = {cells + margins[window].start, margins[window].start + kernel.rows + margins[window].stop};
-    cells += kernel.columns / kCellChannels * chain.windows[window].height;
-  }
-  run.shared_bytes = cells * sizeof(Cell);
-  if (!chain.steps || spoilt > 2 * max_halo || run.shared_bytes > shared_bytes) return {};
-  return run;
-}
-
-// A chain that ended inside a residual unit would leave the rest of that unit unfused.
-bool is_whole_units(const Table& table, const Run& run) {
-  const auto ends_unit = [&](int index) { return table.steps[index].residual.result != TRTWAVE_NONE; };
-  if (run.length == 1) return table.steps[run.first].residual.result == run.inputs[0];
-  return ends_unit(run.last()) || !ends_unit(run.last() + 1);
-}
-
-// The longest chain from a step on that the kernel allows. A whole residual unit may have a wider halo than a longer
-// chain, since without it none of the unit is fused.
-std::optional<Run> longest_chain(const Table& table, int first, int stop, const ChainKernel& kernel,
-                                 size_t shared_bytes) {
-  std::optional<Run> best;
-  for (int length = 1; length <= std::min(kMaxLinks, stop - first); ++length) {
-    const int max_halo = best ? kernel.max_halo : kernel.rows / 4;
-    const auto run = chain_of(table, first, length, kernel, max_halo, shared_bytes);
-    if (run && is_whole_units(table, *run)) best = run;
-  }
-  return best;
-}
+constexpr int kAnyTileDivides = 384;  // columns
 
 std::deque<Run> cut_lane(const Table& table, int first, int stop, const Tactic& tactic, size_t shared_bytes) {
   std::deque<Run> runs;
@@ -133,9 +26,10 @@ int cost_of(const Table& table, const Run& run) { return run.kernel ? run.chain.
 
 // Each lane gives one run to each round of launches.
 std::vector<Launch> side_by_side(const Table& table, std::vector<std::deque<Run>> lanes) {
+  // Convolutions can share a kernel if the same tiles divide their columns.
   const auto kernel_of = [&](const Run& run) {
     const trtwave_step& step = table.steps[run.first];
-    return std::tuple(run.kernel, run.kernel ? 0 : step.kind, step.columns);
+    return std::tuple(run.kernel, run.kernel ? 0 : step.kind, std::gcd(step.columns, kAnyTileDivides), step.parts > 1);
   };
   std::vector<Launch> launches;
   for (size_t round = 0;; round = launches.size()) {

@@ -5,21 +5,9 @@
 
 #include <vector>
 
-#include "decoder/table.h"
-#include "decoder/tactics.h"
+#include "decoder/chain.h"
 
 namespace trtwave::decoder {
-
-// A step by itself, or the steps that a chain runs.
-struct Run {
-  int first, length;
-  const ChainKernel* kernel = nullptr;  // if it is a chain
-  Chain chain{};                        // its windows, halo and links, with no pointers yet
-  int inputs[2] = {};                   // the results that its windows start with
-  size_t shared_bytes = 0;
-
-  int last() const { return first + length - 1; }
-};
 
 // Runs of one kernel, from different lanes of a group.
 using Launch = std::vector<Run>;

@@ -44,8 +44,7 @@ class Mma {
       const bool has_second_half = planes % kGroupPlanes == 0 || plane + kGroupPlanes / 2 < planes;
 #pragma unroll 1
       for (int tap = 0; tap < taps; ++tap) {
-        if (--steps_left_) step_ += pitch_;  // The last step is fetched twice, to stay in bounds.
-        if (Lookahead && steps_left_ > Lookahead) prefetch(step_ + Lookahead * pitch_);
+        start_step();
         const uint32_t rows = first + plane * pitch + tap * dilation * sizeof(Cell);
         multiply_half(0, rows), fetch(0);
         if (has_second_half) multiply_half(1, rows + 2 * pitch);
@@ -54,7 +53,28 @@ class Mma {
     }
   }
 
+  template <class Operand>
+  __device__ __forceinline__ void multiply(const Operand& operand, int planes) {
+#pragma unroll 1
+    for (int plane = 0; plane < planes; plane += kGroupPlanes) {
+      start_step();
+      uint32_t inputs[2][kFragments][4];
+      operand(plane, planes, inputs);
+#pragma unroll
+      for (int half = 0; half < 2; fetch(half++)) {
+#pragma unroll
+        for (int fragment = 0; fragment < kFragments; ++fragment)
+          multiply_fragment(half, fragment, inputs[half][fragment]);
+      }
+    }
+  }
+
  private:
+  __device__ __forceinline__ void start_step() {
+    if (--steps_left_) step_ += pitch_;  // The last step is fetched twice, to stay in bounds.
+    if (Lookahead && steps_left_ > Lookahead) prefetch(step_ + Lookahead * pitch_);
+  }
+
   __device__ __forceinline__ static void prefetch(const Cell* step) {
     prefetch_to_l1(step + lane() % (kPlanes * kGroupPlanes) * kMatrixCells);
   }
@@ -74,10 +94,14 @@ class Mma {
     for (int fragment = 0; fragment < kFragments; ++fragment) {
       uint32_t inputs[4];
       portable::load_matrices(inputs, rows + fragment * 16 * sizeof(Cell));
+      multiply_fragment(half, fragment, inputs);
+    }
+  }
+
+  __device__ __forceinline__ void multiply_fragment(int half, int fragment, const uint32_t* inputs) {
 #pragma unroll
-      for (int plane = 0; plane < kPlanes; ++plane) {
-        portable::mma(sums.values[fragment] + 4 * plane, inputs, weights_[half][plane]);
-      }
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      portable::mma(sums.values[fragment] + 4 * plane, inputs, weights_[half][plane]);
     }
   }
 
@@ -102,21 +126,23 @@ using Mma256x16 = Mma<256, 16, 64, 16, 4, 0>;
 }  // namespace
 
 std::vector<Tactic> portable_tactics() {
-  const auto low = convolution_kernels<Mma64x64, Mma128x48, Mma128x32, Mma128x24, Mma256x16>();
-  const auto tall = joined(convolution_kernels<Mma128x128Prefetching>(), low);
-  const std::vector shortest{short_convolutions<Mma64x64>(0.75)};
-  const std::vector general{general_chains<Mma128x96>(12), general_chains<Mma128x64>(12), general_chains<Mma128x48>(16),
-                            general_chains<Mma256x32>(36)};
-  const auto small =
-      joined({plain_chains<Mma128x64>(16), plain_chains<Mma256x32>(36), plain_chains<Mma256x16>(36)}, general);
+  const std::vector low{convolutions<Mma64x64>(100), convolutions<Mma128x48>(150), convolutions<Mma128x32>(120),
+                        convolutions<Mma128x24>(110), convolutions<Mma256x16>(150)};
+  const auto tall = joined({convolutions<Mma128x128Prefetching>(256)}, low);
+  const std::vector general{chains<Mma128x96, kAnyLinks>(12), chains<Mma128x64, kAnyLinks>(12),
+                            chains<Mma128x48, kAnyLinks>(16), chains<Mma256x32, kAnyLinks>(36)};
+  const auto small = joined(
+      {chains<Mma128x64, kPlainLinks>(16), chains<Mma256x32, kPlainLinks>(36), chains<Mma256x16, kPlainLinks>(36)},
+      general);
   // Turing's 64 KiB of shared memory hold only the last three of the plain ones.
-  const auto large = joined({plain_chains<Mma128x128>(8), plain_chains<Mma256x64>(16), plain_chains<Mma128x64>(8),
-                             plain_chains<Mma256x32>(16), plain_chains<Mma256x16>(36)},
-                            general);
+  const auto large =
+      joined({chains<Mma128x128, kPlainLinks>(8), chains<Mma256x64, kPlainLinks>(16), chains<Mma128x64, kPlainLinks>(8),
+              chains<Mma256x32, kPlainLinks>(16), chains<Mma256x16, kPlainLinks>(36)},
+             general);
   return {
-      {{kMmaUnfused, "mma_unfused", true, false}, tall, shortest, {}},
-      {{kMmaSmall, "mma_small", true, false}, low, {}, small},
-      {{kMmaLarge, "mma_large", true, false}, tall, shortest, large},
+      {{kMmaUnfused, "mma_unfused", true, false}, tall, {}},
+      {{kMmaSmall, "mma_small", true, false}, low, small},
+      {{kMmaLarge, "mma_large", true, false}, tall, large},
   };
 }
 

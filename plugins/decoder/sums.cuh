@@ -18,83 +18,107 @@ struct WeightStream {
       : first(weights + kGroupPlanes * first_column), pitch(kGroupPlanes * columns), steps(steps) {}
 };
 
+// A tile's bias and Snakes in shared memory, from those of its first column on.
+struct ColumnConstants {
+  const float* bias;
+  const float4* snakes;  // for two channels each
+
+  __device__ __forceinline__ ColumnConstants(int bias_cell, int snake_cell)
+      : bias(reinterpret_cast<const float*>(shared_cells + bias_cell)),
+        snakes(reinterpret_cast<const float4*>(shared_cells + snake_cell)) {}
+
+  // Starts to copy a convolution's to the cell `first` on.
+  template <int Threads, int Columns>
+  __device__ __forceinline__ static ColumnConstants start_load(int first, const Convolution& job, int column) {
+    const int snake_cell = first + Columns / kCellFloats, plane = column / kCellChannels / job.stride;
+    start_copy<Threads>(first, job.bias + column, Columns / kCellFloats);
+    const int planes = job.snake ? min(Columns / kCellChannels, job.planes - plane) : 0;
+    start_copy<Threads>(snake_cell, job.snake + plane * kCellChannels / 2, planes * kCellChannels / 2);
+    return {first, snake_cell};
+  }
+};
+
+// What a thread's two channels of a plane have of some constants.
+__device__ __forceinline__ float2 own_bias(const float* bias, int plane) {
+  return reinterpret_cast<const float2*>(bias)[plane * kCellChannels / 2 + quad_lane()];
+}
+__device__ __forceinline__ float4 own_share(const float4* snakes, int plane) {
+  return snakes[plane * kCellChannels / 2 + quad_lane()];
+}
+template <class Same>
+__device__ __forceinline__ Same own_share(const Same& for_all, int) {
+  return for_all;
+}
+
 template <int Fragments, int Spacing, int Columns>
 struct Sums {
+  static constexpr int kFragments = Fragments, kSpacing = Spacing;
   static constexpr int kRows = 2 * Fragments, kPlanes = Columns / kCellChannels;
   static constexpr int kCellWords = sizeof(Cell) / sizeof(uint32_t);
+
+  // The same share of a stored signal.
+  struct Words {
+    uint32_t at[kPlanes][kRows];
+  };
+
+  // One number for each of its rows.
+  struct Factors {
+    uint32_t at[kRows];
+  };
 
   float values[Fragments][Columns / 2];
   int first_row, first_plane;  // of this thread, within the tile
 
-  // `bias` is that of the tile's first column.
   __device__ __forceinline__ void start_from(const float* bias) {
 #pragma unroll
-    for (int plane = 0; plane < kPlanes; ++plane) {
-      const float2 pair = *channels_of(bias, plane);
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) at(i, plane)[0] = pair.x, at(i, plane)[1] = pair.y;
-    }
+    for (int plane = 0; plane < kPlanes; ++plane) start_plane(plane, bias);
   }
 
-  __device__ __forceinline__ void add(const Window& window, const Leak& leak) {
+  // Plane by plane, so that the sums can take the words' registers.
+  template <class AnyLeak>
+  __device__ __forceinline__ void start_from(const float* bias, const Words& residual, const AnyLeak& leak) {
 #pragma unroll
-    for (int plane = 0; plane < kPlanes; ++plane) {
-      const uint32_t* words = words_of(window, plane);
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) add_stored(at(i, plane), words[offset(i) * kCellWords], leak);
-    }
+    for (int plane = 0; plane < kPlanes; ++plane) start_plane(plane, bias), add_plane(plane, residual, leak);
   }
 
-  // Adds a signal or a vector in global memory. The tile starts at its plane `tile_plane`, and it has `planes`.
-  __device__ __forceinline__ void add(const Signal& signal, const Tile& tile, int tile_plane, int planes) {
-    const int plane_0 = tile_plane + first_plane, row_0 = tile.rows.start + first_row;
-    const uint32_t* words = word_of(tile.cells(signal, plane_0) + row_0 * signal.repeat);
+  template <class AnyLeak>
+  __device__ __forceinline__ void add(const Words& words, const AnyLeak& leak) {
 #pragma unroll
-    for (int plane = 0; plane < kPlanes; ++plane, words += int64_t(signal.pitch) * kCellWords) {
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        const bool present = plane_0 + plane < planes && row_0 + offset(i) < tile.rows.stop;
-        add_stored(at(i, plane), present ? __ldcg(words + offset(i) * kCellWords * signal.repeat) : 0, signal.leak);
-      }
-    }
+    for (int plane = 0; plane < kPlanes; ++plane) add_plane(plane, words, leak);
   }
 
-  // Adds a depthwise convolution of a window, whose first tap is `lead` rows before each row. `weights` are those of
-  // the tile's first column, and each two taps' are `pitch` after the last's.
-  //
-  // Two taps of a plane are one product on a tensor core, with two diagonal matrices. Most of it is wasted on zeros,
-  // and it still takes a sixth of the instructions that multiply-adds would.
-  __device__ __forceinline__ void add_taps(const Window& window, const float* weights, int pitch, int taps,
-                                           int dilation, int lead) {
-    const int column = lane() / 4, row = first_row - column + lane() % 16 - lead;
-    const uint32_t first_tap = column / 2 != quad_lane() ? 0x4444 : column % 2 ? 0x1044 : 0x4410;  // byte selectors
-    const uint32_t second_tap = column / 2 != quad_lane() ? 0x4444 : column % 2 ? 0x3244 : 0x4432;
-    const uint32_t* pairs = reinterpret_cast<const uint32_t*>(weights) + first_plane * kCellChannels + column;
-#pragma unroll 1
-    for (int tap = 0; tap < taps; tap += 2, pairs += pitch) {
-      const int own_tap = min(tap + lane() / 16, taps - 1);  // An odd last tap is paired with itself, at no weight.
-      const uint32_t rows = shared_address(shared_cells + window.at(first_plane, row + own_tap * dilation));
-#pragma unroll
-      for (int plane = 0; plane < kPlanes; ++plane) {
-        const uint32_t pair = __ldg(pairs + plane * kCellChannels);
-        const uint32_t diagonals[] = {__byte_perm(pair, 0, first_tap), __byte_perm(pair, 0, second_tap)};
-#pragma unroll
-        for (int fragment = 0; fragment < Fragments; ++fragment) {
-          uint32_t inputs[4];
-          portable::load_matrices(inputs, rows + (plane * window.height + fragment * Spacing) * sizeof(Cell));
-          portable::mma(values[fragment] + 4 * plane, inputs, diagonals);
-        }
-      }
-    }
+  __device__ __forceinline__ Words load(const Window& window) const {
+    return each_word([&](int i, int plane) { return words_of(window, plane)[offset(i) * kCellWords]; });
   }
 
-  // Multiplies each row by the first channel of a signal's cell. `cells` is at the tile's first row, and only its rows
-  // that are `inside` may be read.
-  __device__ __forceinline__ void scale_rows(const Cell* cells, Rows inside) {
+  // From global memory, where `cells` is at the tile's first row and plane. Only those `rows` and `planes` are read.
+  // `repeat` is 1 for a signal, and 0 for a vector.
+  __device__ __forceinline__ Words load(const Cell* cells, int pitch, Rows rows, int planes, int repeat = 1) const {
+    const uint32_t* words = word_of(cells + int64_t(first_plane) * pitch + first_row * repeat);
+    return each_word([&](int i, int plane) {
+      const bool present = (first_plane + plane < planes) & rows.holds(first_row + offset(i));
+      return load_if(present, words + (int64_t(plane) * pitch + offset(i) * repeat) * kCellWords);
+    });
+  }
+
+  // What a step that read them from memory would get.
+  __device__ __forceinline__ Words rounded() {
+    return each_word([&](int i, int plane) { return to_stored(at(i, plane), NoLeak{}); });
+  }
+
+  // The first channel of a signal. `cells` is at the tile's first row, and only those `rows` are read.
+  __device__ __forceinline__ Factors load_factors(const Cell* cells, Rows rows) const {
+    Factors factors;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i)
+      factors.at[i] = load_if(rows.holds(first_row + offset(i)), &cells[first_row + offset(i)].x);
+    return factors;
+  }
+
+  __device__ __forceinline__ void scale(const Factors& factors) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const int row = first_row + offset(i);
-      const float factor = unpack(inside.holds(row) ? __ldcg(&cells[row].x) : 0).x;
+      const float factor = unpack(factors.at[i]).x;
 #pragma unroll
       for (int plane = 0; plane < kPlanes; ++plane) at(i, plane)[0] *= factor, at(i, plane)[1] *= factor;
     }
@@ -104,10 +128,12 @@ struct Sums {
   // convolution's padding.
   template <class How>
   __device__ __forceinline__ void store(const Window& window, const How& how, Rows inside) {
+    auto next = own_share(how, first_plane);
 #pragma unroll
     for (int plane = 0; plane < kPlanes; ++plane) {
       uint32_t* words = words_of(window, plane);
-      const auto own = own_share(how, first_plane + plane);
+      const auto own = next;
+      if (plane + 1 < kPlanes) next = own_share(how, first_plane + plane + 1);  // No load may pass the stores below.
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const uint32_t word = to_stored(at(i, plane), own);
@@ -119,8 +145,8 @@ struct Sums {
   // Stores those of the sums that fall within some rows of a job's results. The tile's first row is `origin`, and its
   // first cell of columns is `tile_cell`. layout.h says what a stride does.
   template <bool HasSecond>
-  __device__ __forceinline__ void store_words(const Job& job, const Tile& tile, Rows rows, int origin, int tile_cell,
-                                              int stride = 1, int crop = 0) {
+  __device__ __forceinline__ void store_words(const Job& job, const float4* snakes, const Tile& tile, Rows rows,
+                                              int origin, int tile_cell, int stride = 1, int crop = 0) {
     const int cell = tile_cell + first_plane, row_0 = (origin + first_row) * stride - crop;
     const auto store_in = [&](Cell* cells, const auto& how) {
       int result_plane = cell / stride, phase = cell % stride;
@@ -128,7 +154,7 @@ struct Sums {
 #pragma unroll
       for (int plane = 0; plane < kPlanes; ++plane) {
         const bool exists = result_plane < job.planes;
-        const auto own = own_share(how, result_plane);
+        const auto own = own_share(how, result_plane - tile_cell / stride);
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
           const bool wanted = exists & rows.holds(row_0 + phase + offset(i) * stride);
@@ -139,18 +165,19 @@ struct Sums {
         result_plane += wraps, phase = wraps ? 0 : phase;
       }
     };
-    for_each_result<HasSecond>(job, store_in);
+    for_each_result<HasSecond>(job, snakes, store_in);
   }
 
   // The same for a convolution's tile, but each quad first trades its words of four cells for one whole cell a lane.
   // A stride scatters the rows of a cell of columns, and this lets adjacent phases leave in one request.
-  __device__ __forceinline__ void store_cells(const Convolution& job, const Tile& tile, Rows rows, int tile_cell) {
+  __device__ __forceinline__ void store_cells(const Convolution& job, const float4* snakes, const Tile& tile, Rows rows,
+                                              int tile_cell) {
     const int stride = job.stride;
     if constexpr (kPlanes % kCellWords) {
-      store_words<true>(job, tile, rows, tile.rows.start, tile_cell, stride, job.crop);
+      store_words<true>(job, snakes, tile, rows, tile.rows.start, tile_cell, stride, job.crop);
     } else {
       const int cell = tile_cell + first_plane, row_0 = (tile.rows.start + first_row) * stride - job.crop;
-      for_each_result<true>(job, [&](Cell* cells, const auto& how) {
+      for_each_result<true>(job, snakes, [&](Cell* cells, const auto& how) {
         int result_plane = cell / stride, phase = cell % stride;
 #pragma unroll
         for (int plane = 0; plane < kPlanes; plane += kCellWords) {
@@ -158,7 +185,7 @@ struct Sums {
           int own_plane = 0, own_row = 0;
 #pragma unroll
           for (int k = 0; k < kCellWords; ++k) {
-            const auto own = own_share(how, result_plane);
+            const auto own = own_share(how, result_plane - tile_cell / stride);
 #pragma unroll
             for (int i = 0; i < kRows; ++i) words[i][k] = to_stored(at(i, plane + k), own);
             if (k == quad_lane()) own_plane = result_plane, own_row = row_0 + phase;
@@ -179,10 +206,33 @@ struct Sums {
   __device__ __forceinline__ static constexpr int offset(int i) { return i / 2 * Spacing + i % 2 * 8; }
   __device__ __forceinline__ float* at(int i, int plane) { return &values[i / 2][4 * plane + i % 2 * 2]; }
 
+  __device__ __forceinline__ void start_plane(int plane, const float* bias) {
+    const float2 pair = own_bias(bias, first_plane + plane);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) at(i, plane)[0] = pair.x, at(i, plane)[1] = pair.y;
+  }
+
+  template <class AnyLeak>
+  __device__ __forceinline__ void add_plane(int plane, const Words& words, const AnyLeak& leak) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) add_stored(at(i, plane), words.at[plane][i], leak);
+  }
+
+  template <class Word>
+  __device__ __forceinline__ static Words each_word(Word word) {
+    Words words;
+#pragma unroll
+    for (int plane = 0; plane < kPlanes; ++plane) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) words.at[plane][i] = word(i, plane);
+    }
+    return words;
+  }
+
   template <bool HasSecond, class Store>
-  __device__ __forceinline__ static void for_each_result(const Job& job, Store store) {
+  __device__ __forceinline__ static void for_each_result(const Job& job, const float4* snakes, Store store) {
     if (job.result.cells) store(job.result.cells, job.result.leak);
-    if (HasSecond && job.second) job.snake ? store(job.second, job.snake) : store(job.second, RoundingError{});
+    if (HasSecond && job.second) job.snake ? store(job.second, snakes) : store(job.second, RoundingError{});
   }
 
   // Lane q of a quad gets word q of each of its lanes.
@@ -197,23 +247,22 @@ struct Sums {
     return {words[0], words[1], words[2], words[3]};
   }
 
-  template <class Same>
-  __device__ __forceinline__ static Same own_share(const Same& for_all, int) {
-    return for_all;
-  }
-  __device__ __forceinline__ static float4 own_share(const float4* snakes, int plane) {
-    return __ldg(snakes + plane * kCellWords + quad_lane());
-  }
-
-  __device__ __forceinline__ static uint32_t* word_of(Cell* cell) {
-    return reinterpret_cast<uint32_t*>(cell) + quad_lane();
+  template <class AnyCell>
+  __device__ __forceinline__ static auto word_of(AnyCell* cell) {
+    return &cell->x + quad_lane();
   }
   __device__ __forceinline__ uint32_t* words_of(const Window& window, int plane) const {
     return word_of(shared_cells + window.at(first_plane + plane, first_row));
   }
-  __device__ __forceinline__ const float2* channels_of(const float* columns, int plane) const {
-    return reinterpret_cast<const float2*>(columns) + (first_plane + plane) * kCellWords + quad_lane();
-  }
 };
+
+// `first_plane` is that of the tile's first column.
+template <class Sums>
+__device__ __forceinline__ auto load_residual(const Sums& sums, const Convolution& job, const Tile& tile,
+                                              int first_plane) {
+  const Signal& residual = job.residual;
+  return sums.load(tile.cells(residual, first_plane) + tile.rows.start * residual.repeat, residual.pitch,
+                   tile.own_rows(), job.planes - first_plane, residual.repeat);
+}
 
 }  // namespace trtwave::decoder

@@ -1,24 +1,9 @@
 #include "decoder/tactics.h"
 
-#include <algorithm>
-
 #include "common/queue.h"
 #include "common/resources.h"
 
 namespace trtwave::decoder {
-
-const Kernel<Convolution>& Tactic::kernel_for(int columns, double rows_each) const {
-  const auto divides = [&](const Kernel<Convolution>& kernel) { return columns % kernel.columns == 0; };
-  const auto first = std::find_if(convolutions.begin(), convolutions.end(), divides);
-  require(first != convolutions.end(), "a convolution's columns are not padded to any tile");
-  const Kernel<Convolution>* best = &*first;
-  for (const auto& kernel : short_convolutions) {
-    const int area = best->rows * best->columns;
-    if (divides(kernel) && kernel.rows * kernel.columns < area && rows_each * columns < kernel.max_tiles_each * area)
-      best = &kernel;
-  }
-  return *best;
-}
 
 std::string Tactic::prepare() const {
   const bool needs_hopper = !info.portable;
@@ -27,7 +12,6 @@ std::string Tactic::prepare() const {
   const int built_for = allow_shared_bytes(kDepthwiseKernel.function, shared_bytes).ptxVersion;
   if (needs_hopper && built_for != 90) return "needs an engine built for sm_90";
   for (const auto& kernel : convolutions) allow_shared_bytes(kernel.function, shared_bytes);
-  for (const auto& kernel : short_convolutions) allow_shared_bytes(kernel.function, shared_bytes);
   for (const auto& kernel : chains) allow_shared_bytes(kernel.function, shared_bytes);
   return {};
 }

@@ -9,6 +9,8 @@
 
 namespace trtwave::decoder {
 
+constexpr int kReservedBytes = 1 << 10;  // of shared memory, by the driver, for each thread block
+
 template <class Kind>
 struct Kernel {
   void (*function)(Jobs<Kind>);
@@ -18,14 +20,21 @@ struct Kernel {
   int resident_blocks = 0;  // that it is tuned to have in a multiprocessor
 };
 
-struct ShortKernel : Kernel<Convolution> {
-  double max_tiles_each;  // It is quicker than the one before while that would have fewer for each multiprocessor.
+struct ConvolutionKernel : Kernel<Convolution> {
+  int cost;  // of a tile, beside those of the tactic's other kernels
+};
+
+// What the links of a chain may do. Each kind adds to the one before, and takes more registers.
+enum Links {
+  kPlainLinks,  // Convolve the input as it is stored, and add a residual from a window. HiFi-GAN needs no more.
+  kSnakeLinks,  // Give a Snake too, and add a residual from global memory. DAC needs no more.
+  kAnyLinks,    // Activate the input, be separable, have a factor, and add the result of the link before.
 };
 
 struct ChainKernel : Kernel<Chain> {
   // Beyond this halo on each side, the rows that are computed twice cost more than a trip through global memory.
   int max_halo;
-  bool is_general;  // See kernels.cuh.
+  Links links;
 };
 
 // Every tactic uses these.
@@ -33,11 +42,11 @@ extern const Kernel<Reading> kReadingKernel, kEmbeddingKernel;
 extern const Kernel<Pointwise> kPointwiseKernel;
 extern const Kernel<Convolution> kDepthwiseKernel;
 extern const Kernel<AntiAlias> kAntiAliasKernel;
-extern const Kernel<Normalisation> kNormalisationKernel;
+extern const Kernel<Normalisation> kPartsKernel, kNormalisationKernel;
 extern const Kernel<Audio> kAudioKernel;
 
 // Denoises the segments that ask for it, and writes every segment's audio.
-void write_audio(const Call& call, int hop, const float* audio, const Denoiser& denoiser, float* frames);
+void write_audio(const Call& call, int hop, const float* audio, const Denoiser& denoiser, float* frames, bool overlaps);
 
 // Ids are stored in users' tactic records: never change or reuse one.
 enum TacticId {
@@ -52,16 +61,13 @@ enum TacticId {
 
 struct Tactic {
   trtwave_tactic info;
-  // A convolution takes the first whose columns divide its own.
-  std::vector<Kernel<Convolution>> convolutions;
-  std::vector<ShortKernel> short_convolutions;  // with ever smaller tiles
+  // A launch takes the one that would finish first, of those whose columns divide its own.
+  std::vector<ConvolutionKernel> convolutions;
   // A lane takes the first that serves its steps and fits in shared memory, or else runs a step at a time.
   std::vector<ChainKernel> chains;
 
   // Code for Hopper waits for the kernel before by itself, and so may be started early.
   bool overlaps() const { return !info.portable; }
-  // `rows_each` is the launch's rows for each multiprocessor.
-  const Kernel<Convolution>& kernel_for(int columns, double rows_each) const;
 
   // Loads its kernels on the current device. Returns why they cannot run there, or nothing.
   std::string prepare() const;

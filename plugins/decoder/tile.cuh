@@ -9,13 +9,6 @@
 
 namespace trtwave::decoder {
 
-// Waits until the kernel before has finished, and lets the one after start to wait in its turn.
-__device__ __forceinline__ void await_kernel_before() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
 struct Tile {
   int segment, first_frame, frames;
   Rows rows;  // to give
@@ -43,6 +36,9 @@ struct Tile {
 
   __device__ __forceinline__ bool empty() const { return rows.start >= rows.stop; }
 
+  // Its rows, counted from the first.
+  __device__ __forceinline__ Rows own_rows() const { return {0, rows.stop - rows.start}; }
+
   __device__ __forceinline__ int length(int rate, int extra) const { return rate * frames + extra; }
 
   // The segment's first cell in a plane.
@@ -56,8 +52,8 @@ struct Tile {
     return cells + int64_t(plane) * like.pitch + (like.rate ? first_frame * like.rate : segment);
   }
 
-  __device__ __forceinline__ float4 coefficients(const Activation& activation, int channel) const {
-    return __ldca(activation.coefficients + channel * activation.pitch + (activation.by_segment ? segment : 0));
+  __device__ __forceinline__ const float4* coefficients(const Activation& activation, int channel) const {
+    return activation.coefficients + channel * activation.pitch + (activation.by_segment ? segment : 0);
   }
 };
 
@@ -146,7 +142,7 @@ __device__ __forceinline__ void read_mix(Values (&values)[Count], const Mix& mix
 #pragma unroll
       for (int i = 0; i < 2 * Count; ++i) pairs[i] = values[i / 2].at[i % 2];
       activate(pairs, activation.function,
-               {tile.coefficients(activation, channel), tile.coefficients(activation, channel + 1)});
+               {__ldca(tile.coefficients(activation, channel)), __ldca(tile.coefficients(activation, channel + 1))});
 #pragma unroll
       for (int i = 0; i < Count; ++i) values[i].rotate_in(pairs + 2 * i);
     }

@@ -9,8 +9,8 @@ from trtwave.graph.ops import Conv, Floats, TransposedConv
 from trtwave.lowering import mixes
 from trtwave.lowering.steps import CELL, Kind, Mix, Step, Term, planes, result_of
 
-_TILE_ROWS, _WINDOW_ROWS = 256, 1024
-"""The tallest tile, and the rows of one group of channels that fit in Turing's shared memory."""
+_TILE_ROWS, _WINDOW_ROWS = 256, 992
+"""The tallest tile, and the rows of one group of channels that fit in Turing's shared memory beside its constants."""
 _MAX_SPAN = 512
 _MAX_MIXED_COLUMNS = 256
 """Each tile of columns works a mix out anew, so for more than two of them it is cheaper to store it first."""
@@ -75,9 +75,7 @@ def _fitted(step: Step) -> Step:
     if step.kind == Kind.DENSE and _is_input(mix):
         # Rounding the input alone leaves one released Piper decoder 43 dB from its fp32 audio, and its weights 66 dB.
         value = result_of(replace(mix.terms[0].step, split=True, constants=mix.scale_and_shift()))
-    elif not _is_result(value) and (
-        mix.is_split or mix.norm or too_large or too_wide or any(term.broadcast for term in mix.terms)
-    ):
+    elif not _is_result(value) and (mix.is_split or too_large or too_wide or any(term.broadcast for term in mix.terms)):
         value = mixes.stored(value, f"{step.name}/input")
     if value.is_split and step.kind == Kind.DENSE:  # The rounding errors are further channels, with the same weights.
         weight = np.tile(np.pad(weight, [(0, 0), (0, -weight.shape[1] % CELL), (0, 0)]), (1, 2, 1))

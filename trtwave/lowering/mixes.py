@@ -9,6 +9,8 @@ from trtwave.graph.ops import Activation, Floats
 from trtwave.lowering.steps import CELL, Kind, Mix, Norm, Step, planes, result_of
 
 _KEEP_ZERO = {"leaky_relu", "elu", "snake", "tanh", "sin"}
+_NORM_PLANES, _MAX_NORM_PARTS = 384, 32
+"""A norm is cut up until it has about this many planes' parts, which fill a GPU. One warp adds a channel's."""
 
 
 def readable(mix: Mix, name: str) -> Mix:
@@ -16,9 +18,13 @@ def readable(mix: Mix, name: str) -> Mix:
     if not isinstance(mix.norm, Norm):
         return mix
     epsilon, factor, shift = mix.norm
-    coefficients = Signal(CELL * planes(mix.signal.channels) * CELL, 0, 1)  # A cell holds one channel's.
-    signal = Mix(mix.signal, mix.terms)
-    step = Step(Kind.NORMALISE, f"{name}/norm", coefficients, signal, factor, shift, epilogue=mix, epsilon=epsilon)
+    channels = CELL * planes(mix.signal.channels)
+    parts = max(min(mix.signal.rate // 2, _NORM_PLANES * CELL // channels, _MAX_NORM_PARTS), 1)
+    # A cell holds one channel's coefficients, or its sums over two parts.
+    result, signal = Signal(CELL * (channels + channels * parts // 2), 0, 1), Mix(mix.signal, mix.terms)
+    step = Step(
+        Kind.NORMALISE, f"{name}/norm", result, signal, factor, shift, epilogue=mix, epsilon=epsilon, parts=parts
+    )
     return replace(mix, norm=step)
 
 

@@ -1,5 +1,6 @@
 """Writes the launch table of `plugins/decoder/decoder.h`, and lays out the weights as `layout.h` there describes."""
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,8 @@ MODES = "constant", "reflect", "replicate"
 NONE = -1
 
 _NARROW_TILES = 16, 24, 32, 48
-_MAX_CHAIN_COLUMNS = 256
+_WIDE_TILES = (256, GROUP), (768, 2 * GROUP), (math.inf, 4 * GROUP)
+"""Up to so many columns, the multiple that they are padded to. Wider tiles are quicker, if little of them is wasted."""
 _ALL_PLANES = range(2**15 - 1)
 _NO_MIX = Mix(Signal(0, 0), ())
 
@@ -44,7 +46,7 @@ def pack(graph: Graph, steps: Sequence[Step]) -> dict[str, NDArray[Any]]:
 def columns_of(step: Step) -> int:
     """A convolution's columns, padded to the narrowest tile that holds them, or else to whole tiles."""
     columns = len(step.weight) if step.kind in (Kind.DENSE, Kind.DEPTHWISE) else 0
-    whole = columns + -columns % (GROUP if columns <= _MAX_CHAIN_COLUMNS else 2 * GROUP)
+    whole = columns + -columns % next(multiple for most, multiple in _WIDE_TILES if columns <= most)
     return columns and next((tile for tile in _NARROW_TILES if columns <= tile), whole)
 
 
@@ -62,7 +64,7 @@ class _Packer:
         place = _words(step.kind, step.group, step.lane)
         result = _words(*_size(step.result), float(step.slope), step.split, snake, *step.rows[1:], *step.margins)
         operands = self._mix(step.mix or _NO_MIX) + self._mix(step.factor or _NO_MIX) + self._term(step.residual)
-        settings = step.taps, step.dilation, step.stride, step.crop, columns_of(step), step.input, function
+        settings = step.taps, step.dilation, step.stride, step.crop, columns_of(step), step.parts, step.input, function
         weights = self._add_matrices(step), self._add_constants(_constants_of(step))
         return place + result + operands + _words(*settings, *weights)
 
@@ -115,7 +117,7 @@ def _constants_of(step: Step) -> list[Floats]:
         case Kind.DENSE, (bias,), _:
             return [_padded(bias, 0, columns_of(step))]
         case Kind.DEPTHWISE, (bias,), _:
-            return [_padded(bias, 0, columns_of(step)), _by_pair(_in_fp16(step), columns_of(step))]
+            return [_padded(bias, 0, columns_of(step)), _by_cell(_in_fp16(step), columns_of(step))]
         case Kind.ANTIALIAS, (up, down, frequency, gain), _:
             return [up, down, _snakes(frequency, gain)]
         case Kind.NORMALISE, _, Mix() as after:
@@ -138,8 +140,8 @@ def _coefficients(mix: Mix, multiple: int) -> Floats:
 
 
 def _snakes(frequency: Floats, gain: Floats) -> Floats:
-    """Each channel's (a, b). A tile's columns of padding read on past them."""
-    return np.pad(np.stack([_in_turns(frequency), gain], 1), [(0, 2 * GROUP), (0, 0)])
+    """Each channel's (a, b)."""
+    return _padded(np.stack([_in_turns(frequency), gain], 1), 0, GROUP)
 
 
 def _in_fp16(step: Step) -> NDArray[np.float16]:
@@ -150,9 +152,15 @@ def _in_fp16(step: Step) -> NDArray[np.float16]:
     return weight
 
 
-def _by_pair(weight: NDArray[np.float16], columns: int) -> Floats:
-    """From [channels, 1, taps] to [taps / 2, columns], where each word of the constants holds two taps."""
-    return _padded(_padded(weight[:, 0], 0, columns), 1, 2).view(np.float32).T
+def _by_cell(weight: NDArray[np.float16], columns: int) -> Floats:
+    """From [channels, 1, taps] to [taps / 8, columns, 8 taps], where each word of the constants holds two taps."""
+    return (
+        _padded(_padded(weight[:, 0], 0, columns), 1, CELL)
+        .reshape(columns, -1, CELL)
+        .swapaxes(0, 1)
+        .copy()
+        .view(np.float32)
+    )
 
 
 def _in_turns(frequency: Floats) -> Floats:

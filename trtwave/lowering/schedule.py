@@ -16,8 +16,8 @@ def schedule(steps: Sequence[Step]) -> list[Step]:
     ordered: list[Step] = []
     group = 0
     while waiting:
-        done, first = set(ordered), waiting[0][0]
-        ready = (lane for lane in waiting if _are_alike(lane[0], first) and _sources(lane) <= done)
+        done, first = set(ordered), waiting[0]
+        ready = (lane for lane in waiting if _are_alike(lane, first) and _sources(lane) <= done)
         for index, lane in enumerate(list(ready)[:MAX_LANES]):
             waiting.remove(lane)
             for step in lane:
@@ -63,8 +63,11 @@ def _is_inner(step: Step) -> bool:
     return step.kind not in (Kind.READ, Kind.EMBED, Kind.AUDIO) and step.stride == 1
 
 
-def _are_alike(first: Step, second: Step) -> bool:
+def _are_alike(one: Lane, other: Lane) -> bool:
     """Whether their launches could be shared. Inputs and vectors of any size are too small to fill a GPU."""
+    if len(one) > 2 and [step.kind for step in one] == [step.kind for step in other]:
+        return True
+    first, second = one[0], other[0]
     sizes = _size(first), _size(second)
     return first.kind == second.kind and (sizes[0] == sizes[1] or not first.mix or not (sizes[0].rate or sizes[1].rate))
 

@@ -132,6 +132,8 @@ class Step:
     epilogue: Mix | None = field(default=None, repr=False)
     """The mix whose affine map and function follow a norm or the audio's convolution. Its terms are not read."""
     epsilon: float = 0.0
+    parts: int = 1
+    """Into which a norm cuts an utterance's rows, to sum them side by side."""
 
     margins: tuple[int, int] = (0, 0)
     """The rows that it computes before and after those of the wanted frames."""

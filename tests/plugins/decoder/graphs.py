@@ -182,7 +182,11 @@ def styled(channels):
     b = Builder()
     features, source, style = b.input(12), b.input(3, 8), b.input(9, 0)
     x = b.conv(b.op(ops.Join, (features, b.strided(source, 1, 8))), channels, 3)
-    x = b.add(b.transposed(b.activation(x), channels, 4), b.strided(source, channels, 2))
+    coarse, fine = (
+        b.conv(b.activation(b.styled_norm(y, style), "snake"), None, 3)
+        for y in (b.strided(source, channels, 2), b.conv(source, channels // 2))
+    )
+    x = b.add(b.transposed(b.activation(x), channels, 4), coarse, b.strided(fine, channels, 2))
     x = b.op(ops.Pad, x, (1, 0), "reflect")
     results = [b.add(b.conv(b.activation(b.styled_norm(x, style), "snake"), None, taps), x) for taps in (3, 5)]
     x = b.conv(b.activation(b.affine(b.add(*results), 0.5), slope=0.01), 6, 3, gain=0.5)
@@ -205,9 +209,18 @@ def flow(channels):
     return b.audio(b.transposed(b.activation(b.conv(x, 16, 7)), 8, 2))
 
 
+def separable(channels):
+    """Depthwise taps before a dense one, through a leaky ReLU or nothing, and with an activation before them."""
+    b = Builder()
+    x = b.transposed(b.conv(b.input(4), 16), channels, 8)
+    x = b.add(x, b.conv(b.activation(b.conv(b.activation(x, "elu"), None, 3, depthwise=True)), gain=0.5))
+    x = b.add(x, b.conv(b.conv(b.activation(x, "snake"), None, 8, 2, depthwise=True, causal=True), gain=0.5))
+    return b.audio(x)
+
+
 def far_taps():
     b = Builder()
-    x = b.transposed(b.conv(b.input(4), 16), 16, 32)
+    x = b.conv(b.transposed(b.conv(b.input(4), 16), 16, 32), None, 19, 2, depthwise=True)
     return b.audio(b.add(b.conv(b.activation(x), None, 5, 300), x))
 
 
@@ -274,6 +287,7 @@ SMALL = {
     "norms, long audio": lambda: styled(20),
     "a flow": lambda: flow(16),
     "a flow across planes": lambda: flow(12),
+    "separable": lambda: separable(44),
     "far taps": far_taps,
 }
 WIDE = {

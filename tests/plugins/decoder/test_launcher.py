@@ -50,7 +50,7 @@ def test_the_kernels_compile_without_a_warning_or_a_serialised_product(hopper):
 
 
 def test_no_plain_chain_spills_a_register(hopper):
-    spills = re.findall(r"properties for \w*run_chains\w*Lb0E.*\n.* (\d+) bytes spill stores", hopper.log)
+    spills = re.findall(r"properties for \w*run_chains\w*LinksE0E.*\n.* (\d+) bytes spill stores", hopper.log)
     assert set(spills) == {"0"}
 
 
@@ -78,6 +78,11 @@ def test_snake_and_depthwise_taps_are_fused_into_chains(hopper, depthwise, steps
     """A stage is two chains, since its last unit's taps lie too far apart for a halo."""
     library, _ = library_of(hopper.path, graphs.codec(128, (2,), depthwise))
     assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == steps - 2
+
+
+def test_separable_units_are_one_chain_whatever_their_activations(hopper):
+    library, _ = library_of(hopper.path, graphs.separable(44))
+    assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == 3
 
 
 def test_a_frame_takes_at_most_ten_signals_and_its_audio(v1):

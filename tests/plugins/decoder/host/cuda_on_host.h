@@ -25,7 +25,7 @@
 using std::abs, std::isfinite, std::isnan, std::max, std::min, std::signbit;
 
 inline uint3 threadIdx, blockIdx;
-inline dim3 blockDim;
+inline dim3 blockDim, gridDim;
 
 void run_grid(dim3 blocks, unsigned threads, size_t shared_bytes, const std::function<void()>& kernel);
 char* shared_memory();

@@ -70,7 +70,7 @@ void __syncwarp() { suspend(kAtWarp); }
 
 void run_grid(dim3 blocks, unsigned threads, size_t shared_bytes, const std::function<void()>& kernel) {
   trtwave::require(shared_bytes <= kSharedBytes, "a launch takes too much shared memory");
-  body = &kernel, blockDim = threads;
+  body = &kernel, blockDim = threads, gridDim = blocks;
   for (unsigned block = 0; block < blocks.x * blocks.y; ++block) {
     blockIdx = {block % blocks.x, block / blocks.x, 0};
     std::memset(shared_memory(), 0xff, kSharedBytes);

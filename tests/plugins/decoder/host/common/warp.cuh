@@ -5,11 +5,15 @@ namespace trtwave {
 inline int lane() { return threadIdx.x % 32; }
 inline int quad_lane() { return threadIdx.x % 4; }
 inline uint32_t shared_address(const void* pointer) { return static_cast<const char*>(pointer) - shared_memory(); }
-inline uint4 load_if(bool wanted, const uint4* address) { return wanted ? *address : uint4{}; }
+template <class T>
+T load_if(bool wanted, const T* address) {
+  return wanted ? *address : T{};
+}
 template <class T>
 void store_if(bool wanted, T* address, T value) {
   if (wanted) *address = value;
 }
+inline void await_kernel_before() {}
 inline void prefetch_to_l1(const void*) {}
 inline void prefetch_to_l2(const void*) {}
 
