@@ -22,6 +22,7 @@ from tests.bundle.doubles import A10
 from tests.support import random_inputs, snr
 from trtwave.audio.wav import raw_samples
 from trtwave.cli import workers
+from trtwave.cli.infer_synthesis import Synthesis
 from trtwave.cli.main import main
 from trtwave.core import limits
 from trtwave.runtime.inputs import EngineForm
@@ -106,7 +107,16 @@ def test_on_a_gpu_files_share_batches_and_a_bad_one_spoils_no_other(
     monkeypatch.setattr(workers, "MANY_FILES", many)
     monkeypatch.setattr(workers, "WORKERS", 4)
     batches, mels = [], [random_inputs(tiny_model.spec, 6 + index, seed=index)[0] for index in range(12)]
-    machine.gpu, machine.fault = A10, lambda executor, segments: batches.append(len(segments))
+
+    def load_on_gpu(*arguments, **options):
+        """The pretend engine runs on the CPU, where `infer` would make no batches."""
+        vocoder = trtwave.load(*arguments, **options)
+        vocoder.device = 0
+        return vocoder
+
+    machine.gpu, vocode = A10, Synthesis._vocode_batch
+    monkeypatch.setattr("trtwave.cli.infer.load", load_on_gpu)
+    monkeypatch.setattr(Synthesis, "_vocode_batch", lambda self, items: batches.append(items) or vocode(self, items))
     mels[7][0, 0] = np.nan
     for index, mel in enumerate(mels):
         np.save(f"{index}.npy", mel)
@@ -114,7 +124,8 @@ def test_on_a_gpu_files_share_batches_and_a_bad_one_spoils_no_other(
     printed, good = capsys.readouterr(), [index for index in range(12) if index != 7]
     assert printed.out.split() == [f"out/{index}_synthesis.wav" for index in good]
     assert "error: 7.npy: The mel holds NaN" in printed.err
-    assert max(batches) > 2
+    assert len(batches[0]) == (12 if frames == 1000 else 3)
+    assert len(batches) > 4
     with trtwave.load(tiny_bundle) as vocoder:
         assert [samples(index) for index in good] == [raw_samples(vocoder(mels[index], seed=1))[0] for index in good]
 
