@@ -15,6 +15,7 @@ from tests.runtime.support import PATIENCE, build_on_cpu, cut, eventually, waiti
 from tests.runtime.test_seams import FP16, FP32, assert_same
 from tests.support import random_inputs, random_model
 from trtwave.errors import InputError, TrtwaveError
+from trtwave.runtime import dispatcher
 
 pytestmark = pytest.mark.filterwarnings("ignore::trtwave.errors.TrtwaveWarning")
 
@@ -100,6 +101,7 @@ class Caller:
 @pytest.mark.parametrize("seed", range(6))
 def test_every_caller_gets_their_solo_audio_and_nothing_hangs_or_leaks(stage, seed):
     load, mel, threshold = stage
+    other_vocoders = bool(dispatcher._BY_GPU)
     threads, vocoder, closes = set(threading.enumerate()), load(), seed % 3 == 2
     callers = [Caller(100 * seed + index, mel) for index in range(16)]
 
@@ -123,6 +125,8 @@ def test_every_caller_gets_their_solo_audio_and_nothing_hangs_or_leaks(stage, se
             elif audio.size:
                 assert_same(solo, np.concatenate([audio, solo[audio.size :]]), threshold)
     engine = weakref.ref(vocoder._scheduler.executor)
+    if vocoder.device is not None and other_vocoders:  # A GPU's threads end only with the last vocoder on it.
+        threads |= {each for each in threading.enumerate() if each.name in ("trtwave dispatcher", "trtwave waker")}
     vocoder = None
     eventually(lambda: gc.collect() is None or (engine() is None and set(threading.enumerate()) <= threads))
 
