@@ -117,7 +117,7 @@ def range_doubt(low: float, high: float, subject: str, settings: MelSettings | N
 
 
 def safe_range(settings: MelSettings | None = None) -> tuple[float, float, float]:
-    """`range_doubt` finds nothing if `low` lies between the first two, and `high` is at most the third."""
+    """A mel draws no `range_doubt` if its minimum is between the first two values, and its maximum below the third."""
     if own := _own(settings):
         return (
             (-math.inf, math.inf, math.inf)

@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale cannot spell is no failure.
     if argv is None:
-        # The process is ours. Searching the modules for garbage, as they load and at exit, is a third of its start.
+        # We own the process. Garbage collection during imports and at exit would take a third of a short command.
         gc.set_threshold(_YOUNG_OBJECTS)
         atexit.register(gc.freeze)
     try:

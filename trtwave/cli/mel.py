@@ -88,7 +88,7 @@ def _settings(args: argparse.Namespace) -> MelSettings:
     given = settings_overrides(args) | sizes
     if args.bundle is None:
         return settings_for(**{"style": MelSettings.style} | given)
-    # These are a quarter of the command's start.
+    # Importing these takes a quarter of the command's start-up time, so it waits until they are needed.
     from trtwave.bundle.bundle import Bundle
     from trtwave.models.registry import spec_of
 

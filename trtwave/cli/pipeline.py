@@ -45,7 +45,7 @@ class File:
     unreported: deque[tuple[str, Attempt | _Pending]] = field(default_factory=deque)
     failures: list[tuple[str, TrtwaveError]] = field(default_factory=list)
     open: int = 1
-    """How many may still add work for it: the group that it was read in, and each utterance that an engine has."""
+    """It is not reported until this is 0. Its group counts 1, and so does each utterance in a running batch."""
 
     def failure(self) -> TrtwaveError:
         """The worst."""

@@ -22,8 +22,8 @@ from trtwave.runtime.threads import in_thread
 def call_at_once(planner: Planner, value: Any, z: Any, sigma: Any, seed: Any, denoise: Any) -> Array | None:
     """Runs one utterance that needs no cutting on an idle engine, as one segment, with no plan and no queue.
 
-    Short input takes the GPU a few hundred microseconds, beside which those would show. It returns None if the call
-    needs a `Call`, and also if the audio cannot be right, since a `Call` then finds the cause.
+    Planning and queueing take about 10 us, which is a noticeable share of a short call. It returns None if the call
+    needs a `Call`, and also if the audio cannot be right, since a `Call` then runs it again and names the cause.
     """
     if isinstance(value, (list, tuple)) or not are_plain(sigma, seed, denoise):
         return None

@@ -13,7 +13,7 @@ from trtwave.runtime.utterance import BROKEN, CLOSED, Utterance
 _COHORT = 64
 """A cohort starts as soon as it has this many streams, so that the engine works while the loop gathers the next.
 
-An idle engine starts on half as many. Otherwise this many tasks would move in step, and it would wait for them all.
+An idle engine starts on half as many. Otherwise 64 tasks would form one cohort, and never overlap with the engine.
 """
 
 

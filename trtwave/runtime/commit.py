@@ -19,7 +19,10 @@ def commit(steps: Sequence[Step]) -> None:
 
 
 def convert_ahead(steps: Sequence[Step]) -> None:
-    """Converts the audio of steps that have run, unless their streams could then not take the step again."""
+    """Converts the audio of steps that have run, while later steps of the same push may yet fail.
+
+    A failed push must leave its streams as they were, so this does nothing if any resampler cannot go back.
+    """
     resamplers = [each.converter.resampler for step in steps for each in step.utterances]
     if all(each is None or each.can_go_back for each in resamplers):
         _convert([step for step in steps if step.needs_conversion])

@@ -84,7 +84,7 @@ class InputReader:
         """What messages call the thing that a caller gives."""
         self.only, self._title = f"The {self.noun}", self.noun.capitalize()
         self._readings: dict[object, tuple[Any, ...]] = {}
-        """By signature, the fields of `Given` that follow `inputs`."""
+        """What `read` found for each signature: the fields of `Given` that follow `inputs`."""
 
     def declare_layout(self, frames_first: bool | None) -> None:
         """Has inputs come one way only. None is the source model's way."""
@@ -120,6 +120,7 @@ class InputReader:
         given = self._read(value, subject, z, needs_vectors)
         given.shapes = {name: self.inputs[name].shape(given.frames) for name in given.inputs}
         given.mixed = any(arrays_of(array) is not given.owner for array in given.inputs.values())
+        # If an array had to be wrapped or transposed, the next call cannot use the caller's arrays as they come.
         if None not in key and all(array is arrays.get(name) for name, array in given.inputs.items()):
             if len(self._readings) == _REMEMBERED:
                 self._readings = {}

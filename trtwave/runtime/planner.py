@@ -179,7 +179,7 @@ class Planner:
         return finite and -self._limit <= low <= high <= self._limit
 
     def unusual(self, outcomes: Sequence[Outcome]) -> list[int]:
-        """The indices of the outcomes that may not be sound, or whose range may draw a warning. It is quick."""
+        """A quick filter: the indices of the outcomes that may fail `is_sound`, or whose range may draw a warning."""
         (least, quiet, most), indices = self._usual, []
         for index, (low, high, finite) in enumerate(outcomes):
             if not (finite and least <= low <= quiet and low <= high <= most):

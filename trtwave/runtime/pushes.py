@@ -33,6 +33,7 @@ _PART, _MOST_PARTS = 64, 4
 
 _Order = tuple[Plan, Arrays, int | None]
 _Part = tuple[list[Step], _Order]
+"""The steps of some of the streams, and their work for the scheduler."""
 
 
 class Push:
@@ -171,7 +172,10 @@ class Push:
         return True
 
     def _bounds(self) -> list[tuple[int, int]]:
-        """Each part's start and stop. A part costs a launch, which only hidden resampling or copying repays."""
+        """Each part's start and stop among the streams.
+
+        Each part costs another launch, so there are several only if the host has resampling or copying to do meanwhile.
+        """
         count, kinds = len(self._utterances), {each.form.kind for each in self._utterances if each.form}
         starts: Sequence[int] = (0,)
         streams = {each.stream for each in self._utterances}
@@ -185,7 +189,7 @@ class Push:
         return list(pairwise([*starts, count]))
 
     def _run_parts(self) -> list[Step]:
-        """While this thread runs a part, workers plan the next and convert earlier ones, which changes no stream."""
+        """While this thread runs a part, workers plan the next one and convert earlier ones. No stream changes."""
         bounds, steps = self._bounds(), []
         planned: Callable[[], _Part] = partial(self._plan, *bounds[0])
         # Conversions are awaited after an error too, or one could feed old audio to a stream that has since moved on.

@@ -57,8 +57,9 @@ class Step:
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
         self.converted: Sequence[Array] = ()
+        """The audio of those streams, once it has been converted."""
         self.converters: Sequence[Converter] = ()
-        """The audio of those streams once it has been converted, and the converters that they are to go on with."""
+        """Each stream's converter as it is after that audio. The stream adopts it when it advances."""
         self._unusual: Sequence[int] = ()
         """The rows whose outcomes need a closer look, once `errors` has been called."""
         if first.form and not first.form.undecided and (last or self._planner.streamable):
@@ -66,7 +67,7 @@ class Step:
                 self._begin(first.form, maximum)
 
     def errors(self) -> dict[int, TrtwaveError]:
-        """By index, the streams whose input is invalid, or whose audio cannot be right. A job has its outcomes."""
+        """By index, the streams whose input is invalid, or whose audio cannot be right. The job must have run."""
         job, block, planner, rows = self.job, self._block, self._planner, self.kind.batch or 1
         errors: dict[int, TrtwaveError] = {}
         if job:

@@ -93,7 +93,7 @@ class _Voice:
         self._source, self._status = path, (0, 0)
 
     def source(self) -> Path:
-        """The folder to which its path leads. It is polled, so one `stat` spares the dozen that resolving takes."""
+        """The folder to which its path leads. It is polled, so it is resolved only when `stat` shows a change."""
         with suppress(OSError):
             status = self.path.stat()
             if self._status != (changed := (status.st_ino, status.st_ctime_ns)):

@@ -18,7 +18,7 @@ class Unplanned(TorchFunctionMode):
 
 
 def unplanned(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Calls any function of torch. Another mode uses this, since a second mode would see each of its calls again."""
+    """Calls any function of torch as `Unplanned` would. Other modes call this, which is quicker than nesting them."""
     if func is torch.conv1d and len(args) > 2 and args[2] is not None:
         # With a dilation, torch would fill in the bias by one launch for each channel.
         signal, weight, bias, *settings = args

@@ -41,12 +41,11 @@ class Converter:
         """The next piece of a stream. The resampler holds some audio back until the last one."""
         return convert_pieces([self], [audio], [last])[0]
 
-    def whole(self, audio: Audio, lengths: Sequence[int] | None = None) -> NDArray[Any]:
-        """Whole utterances. With `lengths`, in samples, each is resampled alone and then padded with silence."""
-        return self.many([audio], lengths)[0]
-
     def many(self, audios: Sequence[Audio], lengths: Sequence[int] | None = None) -> list[NDArray[Any]]:
-        """`whole` for each of a list. `lengths` has one for each row of them all."""
+        """Converts whole utterances. Each of `audios` is one utterance, or a batch of them.
+
+        `lengths` has the samples of every utterance. Each is then resampled alone, and padded with silence.
+        """
         rows = [row for audio in audios for row in np.atleast_2d(audio)]
         if lengths:
             rows = [row[:length] for row, length in zip(rows, lengths, strict=True)]

@@ -22,7 +22,10 @@ def in_shares(function: Callable[[Sequence[T]], list[R]], items: Sequence[T], sa
 def begin(
     function: Callable[[Sequence[T]], list[R]], items: Sequence[T], samples: int, joins: bool = False
 ) -> Callable[[], list[R]]:
-    """Starts `in_shares`, and returns what waits for its result. A caller who `joins` does one share while waiting."""
+    """Starts `in_shares` in other threads, and returns a function that waits for its result.
+
+    With `joins`, one share is left for the thread that calls that function, which would otherwise be idle.
+    """
     count = min(len(items), samples // _SAMPLES_PER_THREAD, _MAXIMUM_THREADS)
     if count <= joins or (count := min(count, len(os.sched_getaffinity(0)))) <= joins:
         return partial(function, items)
@@ -38,7 +41,10 @@ def begin(
 
 
 def elsewhere(function: Callable[[], R]) -> Callable[[], R]:
-    """Has another thread call the function. What it returns gives the result, or makes the call if none has."""
+    """Has another thread call the function, and returns a function that waits for the result.
+
+    If no worker has started by then, the waiting thread makes the call itself, so workers can wait for one another.
+    """
     try:
         future = _pool().submit(function)
     except RuntimeError:  # The pool takes no work once the main thread has returned.

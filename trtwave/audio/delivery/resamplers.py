@@ -67,7 +67,7 @@ class Resampler:
 
     @property
     def can_go_back(self) -> bool:
-        """Whether it stays right when a `fork` of it advances. It then falls out of step with its bank."""
+        """Whether it can still be used after a `fork` of it has advanced, by resampling its past in a new bank."""
         return self.bank is None or self.bank.history is not None
 
     def fork(self) -> "Resampler":
@@ -146,6 +146,6 @@ def _interleaved(rows: Sequence[Audio]) -> Audio:
 
 
 def _keeps_bank(member: Resampler, count: int) -> bool:
-    """Whether these many streams, which are at the place of `member`, are most of a bank that is still in step."""
+    """Whether this many streams, which are at the place of `member`, are most of a bank that is still in step."""
     bank = member.bank
     return bool(bank and bank.history and len(bank.history) == member.pieces and 2 * count > bank.width)

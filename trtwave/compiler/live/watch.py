@@ -92,7 +92,7 @@ class Watch:
         waited: torch.device | None = None
 
         def hand_over() -> None:
-            """Any earlier, the thread would hold the GIL while the caller has yet to launch its engine."""
+            """Wakes the thread just before the launch. Any earlier, it would take the GIL and delay the launch."""
             nonlocal rearranged
             BEFORE_RUN.set(None)
             if self._thread:
@@ -137,7 +137,7 @@ class Watch:
     def _tell_if_rearranged(self, answer: SimpleQueue[bool]) -> None:
         try:
             answer.put(self._rearranged())
-        except Exception:  # The caller then looks again, in their own thread.
+        except Exception:  # Reporting a change makes the caller compare again, and so see the error.
             answer.put(True)
 
     def _rearranged(self) -> bool:
