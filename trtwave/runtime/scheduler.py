@@ -151,7 +151,7 @@ class Scheduler:
         """
         dispatcher = self._dispatcher
         try:
-            is_idle = not dispatcher.active and dispatcher.turn.acquire(False) and not self._running.locked()
+            is_idle = dispatcher.turn.acquire(False) and not dispatcher.active and not self._running.locked()
             return function(*arguments) if is_idle else None
         finally:
             try:  # noqa: SIM105 - An interrupt could strike within `suppress`, before the release.
