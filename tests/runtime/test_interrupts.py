@@ -119,3 +119,16 @@ def test_a_call_from_a_signal_handler_gets_its_audio_or_an_error_and_never_hangs
 
     within_patience(check)
     assert answers == {True, "A signal handler"}
+
+
+def test_a_signal_handler_may_resample_while_its_thread_is_handing_work_to_a_pool(speech, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(4))
+    call, audios = partial(vocoder_on(Echo(4)), [speech] * 4, sample_rate=8000), []
+
+    def check():
+        with ThreadPoolExecutor(1) as pool:
+            pool._adjust_thread_count = lambda: audios.extend(call())  # `submit` calls this with its locks held.
+            pool.submit(int)
+
+    within_patience(check)
+    assert np.array_equal(audios, call())

@@ -17,11 +17,11 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
-from types import FrameType
 from typing import Any, TypeVar
 
 from trtwave.backends.executor import Executor
 from trtwave.core.arrays import HOST, Arrays
+from trtwave.core.reentry import SUBMITTING, is_within
 from trtwave.core.shutdown import NATIVE_CODE
 from trtwave.errors import BusyError, EngineError, InputError
 from trtwave.models.segment import Outcome, Segment
@@ -186,7 +186,7 @@ class Scheduler:
 
     def _submit(self, work: Work) -> None:
         dispatcher = self._dispatcher
-        if _holds_a_lock(sys._getframe(1)):
+        if is_within(_LOCKING, sys._getframe(1)):
             raise BusyError(
                 "A signal handler or a finaliser called the vocoder while its own thread was inside another call, "
                 "so each would wait for the other. Set a flag there, and call the vocoder afterwards."
@@ -270,23 +270,16 @@ def _closed_error() -> InputError:
     return InputError("The vocoder is closed. Load the bundle again.")
 
 
-_LOCKING = {
+_LOCKING = SUBMITTING | {
     each.__code__
     for each in (Scheduler._if_idle, Scheduler._submit, Scheduler._withdraw, Scheduler._shut, Dispatcher._dispatch)
 }
-"""The functions that hold a lock which queueing, closing and cancelling need."""
-
-
-def _holds_a_lock(frame: FrameType | None) -> bool:
-    """Whether one of those is on the stack at or below this frame, so that waiting for its lock would never end."""
-    while frame and frame.f_code not in _LOCKING:
-        frame = frame.f_back
-    return frame is not None
+"""The functions that hold a lock which the dispatcher, or queueing, closing or cancelling, may need."""
 
 
 def _outside_the_scheduler(function: Callable[..., None], *arguments: Any) -> None:
     """Calls the function, in a new thread if a signal handler or a finaliser has interrupted a lock's holder."""
-    if _holds_a_lock(sys._getframe()):
+    if is_within(_LOCKING, sys._getframe()):
         threading.Thread(target=function, args=arguments, name="trtwave closer", daemon=False).start()
     else:
         function(*arguments)

@@ -1,10 +1,13 @@
 """Spreads work that releases the GIL, as soxr and NumPy do, over the machine's cores."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import TypeVar
+
+from trtwave.core.reentry import SUBMITTING, is_within
 
 _MAXIMUM_THREADS = 8
 _SAMPLES_PER_THREAD = 1 << 16
@@ -45,6 +48,8 @@ def elsewhere(function: Callable[[], R]) -> Callable[[], R]:
 
     If no worker has started by then, the waiting thread makes the call itself, so workers can wait for one another.
     """
+    if is_within(SUBMITTING, sys._getframe()):
+        return function
     try:
         future = _pool().submit(function)
     except RuntimeError:  # The pool takes no work once the main thread has returned.
