@@ -1,6 +1,7 @@
 """The ways in which models are written and exported, and what is refused."""
 
 import copy
+import math
 import warnings
 from typing import NamedTuple
 
@@ -40,6 +41,20 @@ def test_a_step_is_taken_however_it_is_spelt(name):
         assert len(decoder.graph.ops) == 3
 
 
+@pytest.mark.parametrize("name", ["linear resize", "linear downsampling", "padding by flipped rows"])
+def test_rows_that_torch_export_picks_by_number_give_the_modules_graph(name, tmp_path):
+    module = around(SPELLINGS[name])
+    assert (
+        load_checkpoint(exported(module, tmp_path / "model.onnx", "dynamo")).weight_hash == traced(module).weight_hash
+    )
+
+
+def test_another_interpolation_from_torch_export_is_refused(tmp_path):
+    module = around(lambda x, _: functional.interpolate(x, scale_factor=2, mode="linear", align_corners=True))
+    with pytest.raises(InputError, match="without align_corners"):
+        load_checkpoint(exported(module, tmp_path / "model.onnx", "dynamo"))
+
+
 @pytest.mark.parametrize("opset", [9, 10, 11, 13, 20])
 def test_every_opset_gives_the_same_graph(opset, tmp_path):
     for name in "Causal" if opset > 9 else "Reflecting", "PitchAndSpeaker":
@@ -54,7 +69,17 @@ def test_a_file_with_a_fixed_batch_is_taken(name, tmp_path):
     assert agreement(decoder, made(name), 33) >= 90
 
 
-@pytest.mark.parametrize("name", ["resize to a size", "narrow", "rows to channels", "expand and reshape"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "resize to a size",
+        "narrow",
+        "rows to channels",
+        "expand and reshape",
+        "every fourth row",
+        "padding by flipped rows",
+    ],
+)
 def test_a_fixed_length_is_taken_out_of_a_node(name, tmp_path):
     module = around(SPELLINGS[name])
     assert agreement(load_checkpoint(exported(module, tmp_path / "model.onnx", fixed=True)), module, 33) >= 90
@@ -113,6 +138,63 @@ def test_a_wrong_example_is_named(change, message, tmp_path):
         load_checkpoint(exported(module, tmp_path / "model.onnx"), example=example)
 
 
+class Stretching(Around):
+    """It stretches the mel to its source's length, so the graph takes a source at any rate."""
+
+    def forward(self, mel, source):
+        return self.post(functional.interpolate(self.pre(mel), size=source.shape[2]) + source)
+
+    def example(self, frames, batch=1, seed=0):
+        return randn(batch, 5, frames, seed=seed), randn(batch, 1, 6 * frames, seed=seed + 1)
+
+
+def test_a_rate_that_the_graph_leaves_open_comes_from_the_example_or_the_names_of_the_axes(tmp_path):
+    module = well_scaled(Stretching(None))
+    path = exported(module, tmp_path / "model.onnx")
+    with pytest.raises(InputError, match="'mel' and 'source' are related; give --example"):
+        load_checkpoint(path)
+    assert agreement(load_checkpoint(path, example=keywords(module, module.example(9))), module, 33) >= 90
+    model = onnx.load(path)
+    for value, name in zip(model.graph.input, ("frames", "6*frames"), strict=True):
+        value.type.tensor_type.shape.dim[2].dim_param = name
+    onnx.save(model, path)
+    assert agreement(load_checkpoint(path), module, 33) >= 90
+
+
+class UnitSpeaker(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.up = nn.ConvTranspose1d(5 + size, 1, 4, 2, 1)
+
+    def forward(self, mel, speaker):
+        rows = functional.interpolate(functional.normalize(speaker)[..., None], size=mel.shape[2])
+        return self.up(torch.cat([mel, 9 * rows], 1))
+
+
+@pytest.mark.parametrize("size", [2, 512, 4096])
+def test_a_speaker_of_any_length_is_normalised(size):
+    module, mel = well_scaled(UnitSpeaker(size)), randn(1, 5, 9)
+    graph = Decoder.from_module(module, (mel, randn(1, size))).graph
+    for speaker in 1e-3 * randn(1, size), torch.full((1, size), 50.0), torch.eye(1, size), torch.zeros(1, size):
+        assert snr(module(mel, speaker).detach(), graph.compute(mel=mel, speaker=speaker[..., None])) >= 100
+
+
+def test_a_batch_norm_is_traced_wherever_it_stands_and_needs_running_statistics():
+    module = around(lambda x, m: m.norm(functional.pad(x, (math.ceil(x.shape[2] / 1) - x.shape[2], 1))))
+    module.norm = nn.BatchNorm1d(8)
+    assert agreement(traced(well_scaled(module)), module, 33) >= 90
+    module.norm = nn.BatchNorm1d(8, track_running_stats=False)
+    with pytest.raises(InputError, match="statistics from the batch"):
+        traced(module)
+
+
+def test_a_refusal_before_the_first_layer_is_not_blamed_on_the_axes():
+    module = around(lambda x, _: x)
+    module.pre = nn.Conv1d(5, 8, 3, padding=1, padding_mode="circular")
+    with pytest.raises(InputError, match="no reflection or replication"):
+        traced(module)
+
+
 @pytest.mark.parametrize("frames", [8, 12, 300])
 def test_time_is_found_when_it_is_as_long_as_the_channels_or_the_example_is_cut(frames):
     decoder = traced(made("Causal"), frames)
@@ -148,15 +230,16 @@ REFUSED = {
         lambda x, m: functional.conv2d(x[:, None], m.taps[..., None], padding=(2, 0))[:, 0],
         "two dimensions",
     ),
-    "a unit vector": (lambda x, m: functional.normalize(x), "no square root"),
-    "padding by its first row": (lambda x, m: torch.cat([x[..., :1], x], 2), "use `pad`"),
+    "unit rows": (lambda x, m: functional.normalize(x), "length of a whole vector"),
+    "padding by other rows": (lambda x, m: torch.cat([x[..., 2:3], x], 2), "no reflection or replication"),
+    "its first row as a gain": (lambda x, m: x * x[..., :1], "only for padding or linear interpolation"),
     "softmax": (lambda x, m: x.softmax(1), r"node '/Softmax' \(Softmax\) cannot be compiled: it is part of attention"),
     "attention": (lambda x, m: x @ (x.transpose(1, 2) @ x), "multiplies two signals"),
     "gelu": (lambda x, m: functional.gelu(x), "no error function"),
     "running sum": (lambda x, m: x.cumsum(2), "carries a state"),
     "group norm": (lambda x, m: functional.group_norm(x, 2), "end to end along time"),
     "global mean": (lambda x, m: x * x.mean(2, True), "mean over the whole utterance"),
-    "circular padding": (lambda x, m: m.conv(functional.pad(x, (1, 1), "circular")), "cannot be compiled"),
+    "circular padding": (lambda x, m: m.conv(functional.pad(x, (1, 1), "circular")), "no reflection"),
     "position": (lambda x, m: x + torch.arange(x.shape[2]), "position in the utterance"),
     "length as a gain": (lambda x, m: x / x.shape[2], "depends on the length"),
     "uniform noise": (lambda x, m: x + torch.rand_like(x), "only Gaussian"),
@@ -308,6 +391,11 @@ def test_noise_becomes_an_input_however_it_is_drawn(step):
     audio = decoder.reference().infer(**inputs)
     assert snr(audio, decoder.deployable("fp32").infer(**inputs)) >= 90
     assert snr(audio, decoder.reference().infer(**inputs | {noise.name: 0 * inputs[noise.name]})) < 40
+
+
+def test_noise_of_a_fixed_length_is_a_signal_before_any_other_is_as_long(tmp_path):
+    module = around(lambda x, m: m.linear.weight @ torch.randn(1, 8, 2 * x.shape[2]) + m.up(x))
+    assert agreement(load_checkpoint(exported(module, tmp_path / "model.onnx", fixed=True)), module, 33) >= 90
 
 
 def test_inputs_keep_the_names_that_an_exporter_made_up(tmp_path):

@@ -1,4 +1,4 @@
-"""How an input of the source model corresponds to its engine form."""
+"""Converts an input between the shape that the source model takes and the engine's [batch, channels, rows]."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from trtwave.bundle.inputs import Input, Layout
 class Binding:
     name: str
     shape: tuple[int, ...]
-    """As the source takes one utterance, with size 1 along time."""
+    """The source's shape for one utterance, with size 1 along time."""
     time: int | None
     """Which axis is time. A vector has none."""
     rate: int
@@ -58,7 +58,7 @@ class Binding:
 
 @dataclass(frozen=True)
 class Draw(Binding):
-    """Gaussian noise that the source draws itself. Its engine form has a mean of 0, and sigma as its deviation."""
+    """Gaussian noise that the source draws itself. The engine gets it before `scale` and `mean` are applied."""
 
     short: int = 0
     """The rows by which it falls short of a whole number for each frame."""

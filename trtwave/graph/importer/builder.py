@@ -12,9 +12,7 @@ from trtwave.bundle.inputs import Input
 from trtwave.graph import ops
 from trtwave.graph.graph import Graph, Op, Signal
 from trtwave.graph.importer.binding import Binding, Draw
-from trtwave.graph.importer.values import Known, Length, Shape, Unsupported, View, in_order, with_size
-
-BAKED = "Tracing has probably baked the example's length into the model, as `int()` of a size does"
+from trtwave.graph.importer.values import Known, Length, Shape, Unsupported, View, WrongAxes, in_order, with_size
 
 
 class TooSlow(Unsupported):
@@ -37,15 +35,14 @@ class Builder:
         self.place = ""
         """The module of the node at hand, which names the operations that it becomes."""
         self._sources: dict[str, frozenset[str]] = {}
+        """For each signal, the inputs whose rates decide its own."""
 
     @property
     def fixed(self) -> bool:
         return len(self.trials) == 1
 
     def graph(self, output: str) -> Graph:
-        """The last operation gives the audio, so those after it, which nothing needs, are left out."""
-        if output not in self.ops:
-            raise Unsupported("it is one of the model's inputs")
+        """A graph's last operation gives the audio, so any that were emitted after `output` are left out."""
         given: list[Input] = [each.input._replace(limit=self.limits.get(each.name)) for each in self.given]
         needed = list(self.ops.values())[: list(self.ops).index(output) + 1]
         return Graph(given, needed, [each.input for each in self.noise])
@@ -76,7 +73,7 @@ class Builder:
         return View(signal, in_order(with_size(shape, time, 1)), time, Length(*self.signals[signal][1:]))
 
     def select(self, view: View) -> str:
-        """A signal with one channel for each of a view's, in their order. That of a repeated vector is a vector."""
+        """A signal that holds a view's channels, in their order. A vector repeated along time stays a vector."""
         channels = tuple(view.channels.ravel().tolist())
         if channels == tuple(range(self.signals[view.signal].channels)):
             return view.signal
@@ -128,7 +125,7 @@ class Builder:
         return [value.at(trial).shape for trial in range(len(self.trials))]
 
     def time_of(self, shapes: Sequence[Shape]) -> tuple[int | None, Length]:
-        """Which axis of these shapes is time, and its length. At a fixed length, it is one as long as some signal."""
+        """The axis that grows with the trial length, and its length. With one trial, the last as long as any signal."""
         if self.fixed:
             lengths = {each.length(self.trials[0]): Length(*each[1:]) for each in self.signals.values() if each.rate}
             found = [(axis, lengths[size]) for axis, size in enumerate(shapes[0]) if size in lengths]
@@ -150,7 +147,7 @@ class Builder:
             return Length(0, 1)
         slow, fast = timed[0], timed[-1]
         if len({each.time for each in timed}) > 1:
-            raise Unsupported("its inputs have time on different axes")
+            raise WrongAxes("its inputs have time on different axes")
         if slow.length != fast.length:
             reason = f"its inputs have {_rows(slow.length)} and {_rows(fast.length)} rows for T frames"
             if fast.length.rate > slow.length.rate and fast.length.rate % slow.length.rate == 0:
@@ -164,7 +161,7 @@ def by_channel(constant: ArrayLike, view: View) -> ops.Floats:
 
 
 def steady(known: Known, time: int | None, rank: int) -> NDArray[Any] | None:
-    """A tensor of this rank with size 1 along time, if it has the same values at every row and every length."""
+    """One row of a known tensor, brought to this rank, or None if its rows or its trials differ from one another."""
     arrays = [each[(None,) * (rank - each.ndim) + (...,)] for each in known.arrays]
     if time is not None and not all(each.shape[time] for each in arrays):
         return None

@@ -58,7 +58,8 @@ class Flow:
         layers = {name for name, node in self.producers.items() if node.op_type in _CONVOLUTIONS}
         if not (tail := _reached(self.edges, (layers & self.data) - head)):
             return []
-        # Each tensor is an edge from its making to its use. The edges back keep the head from reading the tail.
+        # Each tensor is an edge that can be cut, between its making and its use. The other edges cannot be cut, and
+        # run both ways, so that the head never reads a tensor of the tail.
         network = networkx.DiGraph()
         for name in self.edges:
             cost = _BOOLEAN if self._made_by(name, _COMPARISONS) else int(name in self.data)

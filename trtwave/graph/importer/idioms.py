@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trtwave.graph import ops
 from trtwave.graph.importer.builder import Builder, steady
@@ -16,7 +15,7 @@ from trtwave.graph.importer.values import Idiom, Known, Unsupported, Value, View
 class Sign(Idiom):
     """`x > 0` or `x < 0`, on the way to a leaky ReLU or an ELU that is written with `where`."""
 
-    refusal = "it uses a comparison of a signal for something other than a leaky ReLU or an ELU"
+    refusal = "it uses a comparison as a mask, which trtwave takes only as an input, or in a leaky ReLU or an ELU"
     of: View
     positive: bool
 
@@ -25,7 +24,7 @@ class Sign(Idiom):
 def compare(builder: Builder, node: Node) -> Value:
     first = isinstance(node.inputs[0], View)
     if not isinstance(bound := node.inputs[first], Known) or bound.at(0).any():
-        raise Unsupported("it compares a signal with something other than zero")
+        raise Unsupported("it makes a mask from the values of an input. Make the mask before the call, and pass it in")
     return Sign(node.view(not first), node.kind.startswith("Greater") == first)
 
 
@@ -60,7 +59,7 @@ def where(builder: Builder, node: Node) -> Value:
 
 
 def _unscaled(builder: Builder, view: View) -> tuple[str, ops.Floats, ops.Floats]:
-    """The signal of which a view is an affine function, with the scale and the shift in the view's shape."""
+    """Writes a view as `scale * signal + shift`, by undoing the `Affine` operations that made it."""
     signal, count = builder.select(view), view.channels.size
     scale, shift = np.ones(count, np.float32), np.zeros(count, np.float32)
     while isinstance(op := builder.ops.get(signal), ops.Affine):
@@ -123,59 +122,12 @@ def normalised(builder: Builder, node: Node) -> Value:
     raise Unsupported(Moment.refusal)
 
 
-@dataclass(frozen=True, eq=False)
-class Excerpt(Idiom):
-    """A few of a signal's first rows, times constants, on the way to being written back.
-
-    That is how a traced inverse STFT divides by its window: `audio[:, rows] /= window[rows]`.
-    """
-
-    refusal = "it uses rows that were picked from time by their numbers"
-    of: View
-    rows: NDArray[np.int64]
-    gains: ops.Floats
-
-
-def rescaled(builder: Builder, node: Node) -> Value:
-    """The product or quotient of an `Excerpt` and a constant."""
-    excerpt, factors = node.inputs[0], node.constant(1).ravel()
-    if (
-        not isinstance(excerpt, Excerpt)
-        or node.kind not in ("Mul", "Div")
-        or factors.size not in (1, excerpt.rows.size)
-    ):
-        raise Unsupported(Excerpt.refusal)
-    return replace(excerpt, gains=excerpt.gains * factors if node.kind == "Mul" else excerpt.gains / factors)
-
-
 @rule("ScatterND")
-def scatter(builder: Builder, node: Node) -> Value:
-    if not isinstance(excerpt := node.inputs[2], Excerpt):
-        return _assigned(builder, node)
-    view = node.view()
-    if not (excerpt.of.same(view) and view.channels.size == 1 and view.time is not None):
-        raise Unsupported("it writes into a part of a signal")
-    places = node.constant(1)
-    if places.shape[-1] != view.rank or not np.array_equal(places[..., view.time].ravel(), excerpt.rows):
-        raise Unsupported("it moves rows of a signal to other places")
-    gains = np.ones(excerpt.rows.max() + 1, np.float32)
-    gains[excerpt.rows] = excerpt.gains
-    # The first difference of a signal of ones is an impulse at the first row, whose response is the gains.
-    envelope = builder.ones(view.length)
-    for taps, bias in ([-1, 1], 0), (gains[::-1] - 1, 1):
-        weight, padding = np.array([[taps]], np.float32), (len(taps) - 1, 0)
-        envelope = builder.emit(ops.Conv, envelope, weight=weight, bias=np.full(1, bias, np.float32), padding=padding)
-    return builder.view(builder.emit(ops.Multiply, builder.rows(view), envelope), view.channels.shape, view.time)
-
-
-def _assigned(builder: Builder, node: Node) -> View:
+def assign(builder: Builder, node: Node) -> View:
     """`x[:, some] = y`, where whole channels are replaced and every row keeps its place."""
     old, new = (as_signal(builder, each) if isinstance(each, Known) else each for each in map(node.tensor, (0, 2)))
-    length, kept, written = (
-        builder.common_length([old, new]),
-        in_order(old.channels.shape),
-        in_order(new.channels.shape),
-    )
+    length = builder.common_length([old, new])
+    kept, written = in_order(old.channels.shape), in_order(new.channels.shape)
     if builder.fixed or old.time is None or new.time is None or node.get("reduction", "none") != "none":
         raise Unsupported("it writes into a part of a signal")
     sources = []

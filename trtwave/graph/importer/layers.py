@@ -12,11 +12,14 @@ from numpy.typing import NDArray
 from trtwave.graph import ops
 from trtwave.graph.importer.builder import Builder
 from trtwave.graph.importer.idioms import Moment, as_signal
-from trtwave.graph.importer.layout import transposed, without_axes
 from trtwave.graph.importer.node import Node, rule
 from trtwave.graph.importer.pointwise import activated, combined
 from trtwave.graph.importer.timeline import filtered
-from trtwave.graph.importer.values import Known, Unsupported, Value, View, with_size
+from trtwave.graph.importer.values import Known, Unsupported, Value, View, WrongAxes, with_size
+
+TWO_SIGNALS = "it multiplies two signals as matrices, as attention does"
+_SHORTEST = 1e-4
+"""A shorter vector is given this length, whose reciprocal fp16 can still hold."""
 
 
 class _Window:
@@ -25,7 +28,7 @@ class _Window:
     def __init__(self, node: Node, view: View, kernel: tuple[int, ...]) -> None:
         count = len(kernel)
         if view.rank != count + 2 or view.time in (0, 1) or math.prod(view.channels.shape[2:]) > 1:
-            raise Unsupported("it slides over another axis than time")
+            raise WrongAxes("it slides over another axis than time")
         index = count - 1 if view.time is None else view.time - 2
         pads = node.get("pads", [0] * 2 * count)
         if any((kernel[i], pads[i], pads[count + i]) != (1, 0, 0) for i in range(count) if i != index):
@@ -36,18 +39,14 @@ class _Window:
         self.added: int = node.get("output_padding", [0] * count)[index]
         self.padding: tuple[int, int] = pads[index], pads[count + index]
         if (automatic := node.get("auto_pad", "NOTSET")).startswith("SAME"):
-            total = self.dilation * (self.taps - 1) + 1
-            total += (
-                self.added - self.stride
-                if node.kind == "ConvTranspose"
-                else -(view.length.extra % self.stride or self.stride)
-            )
-            less, more = max(total, 0) // 2, (max(total, 0) + 1) // 2
+            last = self.stride - self.added if node.kind == "ConvTranspose" else view.length.extra % self.stride
+            total = max(self.dilation * (self.taps - 1) + 1 - (last or self.stride), 0)
+            less, more = total // 2, (total + 1) // 2
             self.padding = (less, more) if automatic == "SAME_UPPER" else (more, less)
 
 
 def _grouped(weight: NDArray[Any], groups: int) -> tuple[ops.Floats, bool]:
-    """A grouped weight as a dense one, unless it is depthwise, and whether it is."""
+    """The weight, and whether it is depthwise. Any other grouped weight becomes a dense, block-diagonal one."""
     depthwise = groups > 1 and weight.shape[:2] == (groups, 1)
     if groups > 1 and not depthwise:
         blocks = np.zeros((groups, len(weight) // groups, groups, *weight.shape[1:]), np.float32)
@@ -65,9 +64,9 @@ def convolution(builder: Builder, node: Node) -> Value:
 
 
 def _line_by_line(builder: Builder, node: Node, view: View, across: int) -> View:
-    """A 2-D convolution that slides along time alone, as in ParallelWaveGAN's upsampler. Each line is a batch's row."""
+    """A 2-D convolution that slides along time alone, as in ParallelWaveGAN. Its other axis is treated as a batch."""
     if node.get("strides", [1, 1])[across - 2] != 1 or node.has(3):
-        raise Unsupported("it slides over another axis than time")
+        raise WrongAxes("it slides over another axis than time")
     lines = np.moveaxis(view.channels, across, 0)
     result = _convolved(builder, node, replace(view, channels=lines.reshape(-1, lines.shape[2], 1, 1)))
     return replace(result, channels=np.moveaxis(result.channels.reshape(*lines.shape[:2], -1, 1), 0, across))
@@ -79,7 +78,7 @@ def _convolved(builder: Builder, node: Node, view: View) -> View:
     sizes = len(weight), weight.shape[1] * groups
     (inputs, outputs), (copies, channels) = sizes if upward else sizes[::-1], view.channels.shape[:2]
     if channels != inputs:
-        raise Unsupported(f"it takes {inputs} channels, and its input has {channels}")
+        raise WrongAxes(f"it takes {inputs} channels, and its input has {channels}")
     if node.get("output_shape"):
         raise Unsupported("it has a fixed output_shape")
     # A model may fold channels into the batch axis, to give each of them the same filter.
@@ -88,7 +87,7 @@ def _convolved(builder: Builder, node: Node, view: View) -> View:
     bias = np.tile(node.constant(2, default=np.zeros(outputs)), copies).astype(np.float32)
     common = {"bias": bias, "stride": window.stride, "depthwise": depthwise}
     if view.time is None and (upward or window.taps > 1 or any(window.padding)):
-        raise Unsupported("it has several taps, and its input is a vector")
+        raise WrongAxes("it has several taps, and its input is a vector")
     if upward:
         spaced = np.zeros((*weight.shape[:2], window.dilation * (window.taps - 1) + 1), np.float32)
         spaced[..., :: window.dilation] = weight
@@ -108,20 +107,14 @@ def _convolved(builder: Builder, node: Node, view: View) -> View:
 @rule("MatMul")
 def matmul(builder: Builder, node: Node) -> Value:
     if all(isinstance(each, View) for each in node.inputs):
-        raise Unsupported("it multiplies two signals as matrices, as attention does")
+        raise Unsupported(TWO_SIGNALS)
     on_the_right = isinstance(node.inputs[0], View)
     view, weight = node.view(int(not on_the_right)), node.constant(int(on_the_right))
     if math.prod(weight.shape[:-2]) > 1 or weight.ndim < 2 or view.rank < 2 - on_the_right:
         raise Unsupported(f"its weight has the shape {list(weight.shape)}, expected a matrix")
-    view, matrix = (
-        view.with_rank(max(view.rank, weight.ndim if weight.ndim > 2 else 0)),
-        weight.reshape(weight.shape[-2:]),
-    )
-    return (
-        _linear(builder, view, matrix.T, view.rank - 1)
-        if on_the_right
-        else _linear(builder, view, matrix, view.rank - 2)
-    )
+    view = view.with_rank(max(view.rank, weight.ndim if weight.ndim > 2 else 0))
+    matrix = weight.reshape(weight.shape[-2:])
+    return _linear(builder, view, matrix.T if on_the_right else matrix, view.rank - (1 if on_the_right else 2))
 
 
 @rule("Einsum")
@@ -134,12 +127,12 @@ def einsum(builder: Builder, node: Node) -> Value:
     if matrix[0] in axes:
         matrix, weight = matrix[::-1], weight.T
     product = _linear(builder, node.view(signal), weight, axes.index(matrix[1]))
-    return transposed(product, [axes.replace(matrix[1], matrix[0]).index(axis) for axis in result])
+    return product.transposed([axes.replace(matrix[1], matrix[0]).index(axis) for axis in result])
 
 
 @rule("Gemm", "FusedGemm")
 def gemm(builder: Builder, node: Node) -> Value:
-    view = transposed(node.view(), (1, 0)) if node.get("transA") else node.view()
+    view = node.view().transposed((1, 0)) if node.get("transA") else node.view()
     weight = node.constant(1) if node.get("transB") else node.constant(1).T
     result = builder.affine(
         _linear(builder, view, weight, 1), node.get("alpha", 1), node.get("beta", 1) * node.constant(2, default=0)
@@ -153,17 +146,17 @@ def gemm(builder: Builder, node: Node) -> Value:
 def _linear(builder: Builder, view: View, weight: NDArray[Any], axis: int) -> View:
     """A matrix [outputs, inputs] applied along one axis, as a convolution with one tap."""
     if axis == view.time:
-        raise Unsupported("it is a linear layer over time, which fixes the length")
+        raise WrongAxes("it is a linear layer over time, which fixes the length")
     if view.channels.shape[axis] != weight.shape[1]:
-        raise Unsupported(f"it takes {weight.shape[1]} channels, and its input has {view.channels.shape[axis]}")
+        raise WrongAxes(f"it takes {weight.shape[1]} channels, and its input has {view.channels.shape[axis]}")
     order = [*(each for each in range(view.rank) if each != axis), axis]
-    last, copies = transposed(view, order), view.channels.size // weight.shape[1]
+    last, copies = view.transposed(order), view.channels.size // weight.shape[1]
     dense, depthwise = _grouped(np.tile(weight[..., None], (copies, 1, 1)), copies)
     signal = builder.emit(
         ops.Conv, builder.select(last), weight=dense, bias=np.zeros(len(dense), np.float32), depthwise=depthwise
     )
     result = replace(builder.view(signal, (*last.channels.shape[:-1], len(weight)), last.time), length=view.length)
-    return transposed(result, np.argsort(order).tolist())
+    return result.transposed(np.argsort(order).tolist())
 
 
 @rule("AveragePool")
@@ -187,25 +180,52 @@ def reduction(builder: Builder, node: Node) -> Value:
     terms = np.moveaxis(view.channels, axes, range(len(axes))).reshape(-1, *shape)
     scale = 1 / len(terms) if node.kind == "ReduceMean" else 1
     if math.prod(shape) == 1:
-        flat = replace(view, channels=terms.reshape(-1, 1), time=None if view.time is None else 1)
-        total = _linear(builder, flat, np.ones((1, len(terms))), 0)
-        result = replace(total, channels=total.channels.reshape(shape), time=view.time)
+        result = _summed(builder, view)
     else:
         result = reduce(partial(combined, builder, ops.Add), (replace(view, channels=each) for each in terms))
     result = builder.affine(result, scale)
-    return result if node.get("keepdims", 1) else without_axes(result, axes)
+    return result if node.get("keepdims", 1) else result.squeezed(axes)
+
+
+def _summed(builder: Builder, view: View) -> View:
+    """The sum of all the channels."""
+    flat = replace(view, channels=view.channels.reshape(-1, 1), time=None if view.time is None else 1)
+    total = _linear(builder, flat, np.ones((1, view.channels.size)), 0)
+    return replace(total, channels=total.channels.reshape((1,) * view.rank), time=view.time)
+
+
+@rule("ReduceL2")
+def norm(builder: Builder, node: Node) -> Value:
+    """The length of a vector, as in `F.normalize`. A graph has no square root, so Newton's method finds it.
+
+    The vector is first divided by a lower bound on its length, its L1 norm over the root of its size. The root then
+    lies between 1 and that of the size, so a few steps reach fp32's precision, and fp16 does not overflow.
+    """
+    x, times = node.view(), partial(combined, builder, ops.Multiply)
+    axes, size = node.axes(1, x.rank) or list(range(x.rank)), x.channels.size
+    if x.time is not None or math.prod(x.channels.shape[axis] for axis in axes) != size:
+        raise Unsupported("trtwave takes the length of a whole vector, such as a speaker, and not of a signal")
+    bound = builder.affine(_summed(builder, activated(builder, x, "Abs", ())), size**-0.5)
+    bound = builder.activation(bound, "clamp", _SHORTEST, math.inf)
+    scaled = times(x, builder.activation(bound, "reciprocal"))
+    square = builder.activation(_summed(builder, times(scaled, scaled)), "clamp", 1, size)
+    root = builder.affine(square, size**-0.25 / 2, size**0.25 / 2)
+    for _ in range(4 + (size > 512)):
+        quotient = times(square, builder.activation(root, "reciprocal"))
+        root = builder.affine(combined(builder, ops.Add, root, quotient), 0.5)
+    return times(root, bound) if node.get("keepdims", 1) else times(root, bound).squeezed(axes)
 
 
 def _along_channels(view: View, *constants: NDArray[Any]) -> list[NDArray[Any]]:
     if view.time == 1 or any(each.size != view.channels.shape[1] for each in constants):
-        raise Unsupported(f"it takes {constants[0].size} channels on its second axis, and its input has others there")
+        raise WrongAxes(f"it takes {constants[0].size} channels on its second axis, and its input has others there")
     return [each.astype(np.float64).reshape(-1, *[1] * (view.rank - 2)) for each in constants]
 
 
 @rule("BatchNormalization")
 def batch_norm(builder: Builder, node: Node) -> Value:
     if node.get("training_mode") or len(node.proto.output) > 1:
-        raise Unsupported("it takes its statistics from the batch, as in training. Export the model after `eval()`")
+        raise Unsupported("it takes its statistics from the batch, expected running ones and a model in `eval()`")
     scale, shift, mean, variance = _along_channels(node.view(), *map(node.constant, range(1, 5)))
     gain = scale / np.sqrt(variance + node.get("epsilon", 1e-5))
     return builder.affine(node.view(), gain, shift - gain * mean)

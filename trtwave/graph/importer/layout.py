@@ -9,11 +9,25 @@ import numpy as np
 import onnx
 
 from trtwave.graph import ops
-from trtwave.graph.importer import timeline
-from trtwave.graph.importer.builder import BAKED, Builder, steady
-from trtwave.graph.importer.idioms import Excerpt
+from trtwave.graph.importer import picks, timeline
+from trtwave.graph.importer.builder import Builder, steady
 from trtwave.graph.importer.node import Node, rule, same_at_every_length
-from trtwave.graph.importer.values import Known, Shape, Unsupported, Value, View, in_order, with_size
+from trtwave.graph.importer.values import (
+    Known,
+    Shape,
+    Unsupported,
+    Value,
+    View,
+    WrongAxes,
+    WrongLength,
+    in_order,
+    with_size,
+)
+
+_TO_THE_END = 1 << 30
+"""Exporters write an open end as the largest integer of some type."""
+_FEW_ROWS = 60
+"""A slice that keeps more rows, however long the utterance is, is taken for a baked length and not for padding."""
 
 
 @rule("Identity", "Dropout")
@@ -25,8 +39,6 @@ def identity(builder: Builder, node: Node) -> Value:
 
 @rule("Cast", "CastLike")
 def cast(builder: Builder, node: Node) -> Value:
-    if isinstance(node.inputs[0], Excerpt):
-        return node.inputs[0]
     if node.kind == "Cast":
         kind = onnx.helper.tensor_dtype_to_np_dtype(node.get("to")).kind
     elif isinstance(like := node.tensor(1), Known):
@@ -37,7 +49,7 @@ def cast(builder: Builder, node: Node) -> Value:
     if isinstance(value, Known):
         return Known.of(*(each.astype(np.int64 if kind == "i" else np.float32) for each in value.arrays))
     if kind != "f" and not (kind == "i" and value.integer):
-        raise Unsupported("it rounds a signal to integers or booleans")
+        raise Unsupported("it rounds a signal to integers or booleans, expected floats throughout")
     return replace(value, integer=kind == "i")
 
 
@@ -51,15 +63,7 @@ def shape(builder: Builder, node: Node) -> Value:
 
 @rule("Transpose")
 def transpose(builder: Builder, node: Node) -> Value:
-    view = node.view()
-    return transposed(view, node.get("perm", range(view.rank)[::-1]))
-
-
-def transposed(view: View, order: Sequence[int]) -> View:
-    axes = [axis % view.rank for axis in order]
-    return replace(
-        view, channels=view.channels.transpose(axes), time=None if view.time is None else axes.index(view.time)
-    )
+    return node.view().transposed(node.get("perm", range(node.view().rank)[::-1]))
 
 
 @rule("Squeeze")
@@ -68,13 +72,8 @@ def squeeze(builder: Builder, node: Node) -> Value:
     units = [axis for axis, size in enumerate(view.channels.shape) if size == 1 and axis != view.time]
     axes = node.axes(1, view.rank, units)
     if not set(axes) <= set(units):
-        raise Unsupported("it removes an axis whose size is not 1")
-    return without_axes(view, axes)
-
-
-def without_axes(view: View, axes: Sequence[int]) -> View:
-    time = None if view.time is None else view.time - sum(axis < view.time for axis in axes)
-    return replace(view, channels=view.channels.squeeze(tuple(axes)), time=time)
+        raise Unsupported("it removes an axis whose size is not 1, which torch ignores and ONNX forbids. Delete it")
+    return view.squeezed(axes)
 
 
 @rule("Unsqueeze")
@@ -94,14 +93,12 @@ def flatten(builder: Builder, node: Node) -> Value:
 
 @rule("Reshape")
 def reshape(builder: Builder, node: Node) -> Value:
-    if isinstance(node.inputs[0], Excerpt):
-        return node.inputs[0]
     view, targets, shapes = node.view(), node.known(1, "shape"), []
     for trial, old in enumerate(builder.shapes(view)):
         new = [size or old[axis] for axis, size in enumerate(targets.at(trial).tolist())]
         new = [math.prod(old) // -math.prod(new) if size == -1 else size for size in new]
         if math.prod(new) != math.prod(old):
-            raise Unsupported(f"it cannot give a tensor {list(old)} the shape {targets.at(trial).tolist()}. {BAKED}")
+            raise WrongLength(f"it cannot give a tensor {list(old)} the shape {targets.at(trial).tolist()}")
         shapes.append(tuple(new))
     result = _reshaped(builder, view, shapes)
     if result.time is not None:
@@ -110,7 +107,7 @@ def reshape(builder: Builder, node: Node) -> Value:
 
 
 def _reshaped(builder: Builder, view: View, shapes: Sequence[Shape]) -> View:
-    """The axes before time must stay before it. Those after it may give rows to it, or take rows from it."""
+    """The axes before time must stay before it. Those after it may merge with it or split from it, as in a shuffle."""
     if view.time is None:
         return replace(view, channels=view.channels.reshape(shapes[0]))
     outer = math.prod(view.channels.shape[: view.time])
@@ -119,7 +116,7 @@ def _reshaped(builder: Builder, view: View, shapes: Sequence[Shape]) -> View:
     else:
         time = builder.time_of(shapes)[0]
     if time is None or math.prod(shapes[0][:time]) != outer:
-        raise Unsupported("it lays channels end to end along time, or cuts time into a fixed number of parts")
+        raise Unsupported("it lays channels end to end along time, as a group norm does, or cuts time into equal parts")
     shape = with_size(shapes[0], time, 1)
     before, after = view.channels.size // outer, math.prod(shape) // outer
     if before != after:
@@ -129,6 +126,16 @@ def _reshaped(builder: Builder, view: View, shapes: Sequence[Shape]) -> View:
     return replace(view, channels=view.channels.reshape(shape), time=time)
 
 
+@rule("DepthToSpace")
+def pixel_shuffle(builder: Builder, node: Node) -> Value:
+    view, size = node.view(), node.get("blocksize")
+    shapes = [(n, c // size**2, h, w) for n, c, h, w in builder.shapes(view)]
+    if node.get("mode") != "CRD":
+        raise Unsupported("its mode is DCR, expected torch's pixel shuffle")
+    view = _reshaped(builder, view, [(n, c, size, size, h, w) for n, c, h, w in shapes]).transposed((0, 1, 4, 2, 5, 3))
+    return _reshaped(builder, view, [(n, c, h * size, w * size) for n, c, h, w in shapes])
+
+
 @rule("Slice")
 def slice_(builder: Builder, node: Node) -> Value:
     view, starts, ends = node.view(), node.known(1, "starts"), node.known(2, "ends")
@@ -136,14 +143,29 @@ def slice_(builder: Builder, node: Node) -> Value:
     steps = node.constant(4, default=[1] * len(axes)).tolist()
     for index, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         cuts = [slice(int(starts.at(n)[index]), int(ends.at(n)[index]), step) for n in range(len(builder.trials))]
+        sizes = [shape[axis] for shape in builder.shapes(view)]
+        kept = [range(size)[cut] for size, cut in zip(sizes, cuts, strict=True)]
+        few = sizes[0] // 4 if builder.fixed else _FEW_ROWS
         if axis != view.time:
-            kept = same_at_every_length(
-                [range(view.channels.shape[axis])[cut] for cut in cuts], "its range of channels"
-            )
-            view = replace(view, channels=view.channels.take(np.array(kept, np.intp), axis))
-            continue
-        view, dropped = timeline.sliced(builder, view, cuts)
-        node.loosened[2] = np.array(with_size(tuple(ends.at(0)), index, -dropped or np.iinfo(np.int64).max))
+            channels = np.array(same_at_every_length(kept, "its range of channels"), np.intp)
+            view = replace(view, channels=view.channels.take(channels, axis))
+        elif abs(step) == 1 and len({*map(len, kept)}) == 1 and len(kept[0]) <= few:
+            # Nothing reads this crop. It records that a shorter utterance would lack some of the rows.
+            depth = max((min(row, sizes[0] - 1 - row) for row in kept[0]), default=0)
+            builder.along_time(view, ops.Pad, padding=(0, -depth))
+            return picks.followed(builder, node)
+        elif step < 1:
+            raise Unsupported("it reverses time")
+        elif not builder.fixed and len({cut.stop for cut in cuts}) == 1 and 0 <= cuts[0].stop < _TO_THE_END:
+            raise WrongLength(f"it stops at row {cuts[0].stop}, however long the utterance is")
+        else:
+            crops = [(-rows.start, rows.stop - size) for size, rows in zip(sizes, kept, strict=True)]
+            crop = same_at_every_length(crops, "the part that it drops")
+            if step > 1:
+                view = timeline.filtered(builder, view, [1], padding=crop, stride=step)
+            elif any(crop):
+                view = builder.along_time(view, ops.Pad, padding=crop)
+            node.loosened[2] = np.array(with_size(tuple(ends.at(0)), index, crop[1] or np.iinfo(np.int64).max))
     return view
 
 
@@ -154,7 +176,7 @@ def gather(builder: Builder, node: Node) -> Value:
     view = node.view()
     axis = node.axis(view.rank)
     if axis == view.time:
-        return timeline.gathered(builder, view, node.known(1))
+        return picks.gathered(builder, view, node.known(1))
     indices = node.constant(1)
     if indices.max(initial=0) >= view.channels.shape[axis]:
         raise Unsupported(f"it reads index {indices.max()} of an axis of size {view.channels.shape[axis]}")
@@ -211,7 +233,7 @@ def split(builder: Builder, node: Node) -> Value | tuple[Value, ...]:
     parts = [replace(view, channels=view.channels.take(range(*edge), axis)) for edge in pairwise(edges)]
     if node.kind == "Split":
         return tuple(parts)
-    return parts if node.has(1) or node.get("keepdims", 1) else [without_axes(each, [axis]) for each in parts]
+    return parts if node.has(1) or node.get("keepdims", 1) else [each.squeezed([axis]) for each in parts]
 
 
 @rule("SequenceAt")
@@ -228,7 +250,7 @@ def expand(builder: Builder, node: Node) -> Value:
     try:
         shapes = [tuple(map(int, combine(old, tuple(sizes.at(n))))) for n, old in enumerate(builder.shapes(view))]
     except ValueError:
-        raise Unsupported(f"its shape does not fit that of its input. {BAKED}") from None
+        raise WrongLength("its shape does not fit that of its input") from None
     if view.time is None:
         units = [tuple(new if old == 1 else 1 for old, new in zip(view.shape(0), each, strict=True)) for each in shapes]
         time, length = builder.time_of(units)
@@ -259,7 +281,7 @@ def pad(builder: Builder, node: Node) -> Value:
         if axis == view.time:
             view = timeline.padded(builder, view, (before, after), mode, value)
         elif (before or after) and (mode != "constant" or min(before, after) < 0):
-            raise Unsupported("it crops or reflects another axis than time")
+            raise WrongAxes("it crops or reflects another axis than time")
         elif before or after:
             ends = [Known.of(np.full(with_size(view.channels.shape, axis, size), value)) for size in (before, after)]
             view = _joined(builder, [ends[0]] * bool(before) + [view] + [ends[1]] * bool(after), axis)
@@ -267,11 +289,11 @@ def pad(builder: Builder, node: Node) -> Value:
 
 
 def _joined(builder: Builder, tensors: Sequence[View | Known], axis: int) -> View:
-    """Along another axis than time."""
+    """Concatenates along an axis other than time."""
     views = [each for each in tensors if isinstance(each, View)]
     first, length = max(views, key=lambda each: each.time is not None), builder.common_length(views)
     if any(each.time is None for each in views) and first.time is not None:
-        raise Unsupported(f"it joins a signal and a tensor of a fixed length. {BAKED}")
+        raise WrongLength("it joins a signal and a tensor of a fixed length")
     signals, channels, count = [], [], 0
     for part in tensors:
         if isinstance(part, Known):

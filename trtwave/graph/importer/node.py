@@ -4,15 +4,17 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
-from trtwave.graph.importer.builder import BAKED, Builder
-from trtwave.graph.importer.values import Idiom, Known, Unsupported, Value, View
+from trtwave.graph.importer.builder import Builder
+from trtwave.graph.importer.values import Idiom, Known, Unsupported, Value, View, WrongLength
 
 
 @dataclass
@@ -21,7 +23,7 @@ class Node:
     inputs: Sequence[Value | None]
     opset: int
     loosened: dict[int, NDArray[Any]] = field(default_factory=dict)
-    """For a model of fixed length: constants for some of the inputs, with which the node works at every length."""
+    """If the model has a fixed length: new constants for some inputs, by index, that make the node take any length."""
 
     @property
     def kind(self) -> str:
@@ -29,7 +31,7 @@ class Node:
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
-        values = {each.name: onnx.helper.get_attribute_value(each) for each in self.proto.attribute}
+        values = {each.name: helper.get_attribute_value(each) for each in self.proto.attribute}
         return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
     def get(self, attribute: str, default: Any = None) -> Any:
@@ -59,7 +61,7 @@ class Node:
 
     def constant(self, index: int, attribute: str = "", default: Any = None) -> NDArray[Any]:
         if not (known := self.known(index, attribute, default)).constant:
-            raise Unsupported(f"its input {self.proto.input[index]!r} changes with the length. {BAKED}")
+            raise WrongLength(f"its input {self.proto.input[index]!r} changes with the length")
         return known.arrays[0]
 
     def axes(self, index: int, rank: int, default: Any = ()) -> list[int]:
@@ -73,7 +75,7 @@ Rule = Callable[[Builder, Node], Value | tuple[Value, ...]]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
-"""By operator. A rule sees only nodes that have an input which is not `Known`, and gives a value for each output."""
+"""The rule of each ONNX operator. It gives the node's results, and is skipped if all its inputs are `Known`."""
 
 
 def rule(*operators: str) -> Callable[[R], R]:
@@ -84,9 +86,36 @@ def rule(*operators: str) -> Callable[[R], R]:
     return register
 
 
+def evaluated(node: Node) -> tuple[Known, ...]:
+    """Computes a node whose inputs are all known, with ONNX's reference implementation."""
+    if node.kind == "Constant" and "value" in node.attributes:
+        return (Known((numpy_helper.to_array(node.get("value")),)),)
+    inputs = {f"in{index}": each for index, each in enumerate(node.inputs) if isinstance(each, Known)}
+    # Without their own names, equal nodes share an evaluator, which is slow to make.
+    names = [name and f"in{index}" for index, name in enumerate(node.proto.input)]
+    outputs = [f"out{index}" for index in range(len(node.proto.output))]
+    alone = helper.make_node(node.kind, names, outputs, domain=node.proto.domain)
+    alone.attribute.extend(node.proto.attribute)
+    trials = range(max((len(each.arrays) for each in inputs.values()), default=1))
+    try:
+        evaluator = _evaluator(alone.SerializeToString(), node.opset)
+        with np.errstate(all="ignore"):
+            results = [evaluator.run(None, {name: each.at(n) for name, each in inputs.items()}) for n in trials]
+    except Exception as error:  # Each operator raises whatever NumPy does.
+        raise Unsupported(f"its constant result cannot be computed ({str(error)[:200]})") from error
+    return tuple(Known.of(*each) for each in zip(*results, strict=True))
+
+
+@lru_cache
+def _evaluator(serialized: bytes, opset: int) -> ReferenceEvaluator:
+    node = onnx.NodeProto.FromString(serialized)
+    takes, gives = ([onnx.ValueInfoProto(name=name) for name in each if name] for each in (node.input, node.output))
+    return ReferenceEvaluator(helper.make_graph([node], "", takes, gives), {"": opset})
+
+
 def same_at_every_length(values: Sequence[Any], what: str) -> Any:
     if any(each != values[0] for each in values):
-        raise Unsupported(f"{what} changes with the length. {BAKED}")
+        raise WrongLength(f"{what} changes with the length")
     return values[0]
 
 

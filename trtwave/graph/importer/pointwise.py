@@ -10,19 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.graph import ops
-from trtwave.graph.importer.builder import BAKED, Builder, steady
-from trtwave.graph.importer.idioms import Excerpt, rescaled
+from trtwave.graph.importer.builder import Builder, steady
 from trtwave.graph.importer.node import Node, rule
-from trtwave.graph.importer.values import Known, Unsupported, Value, View, in_order, with_size
+from trtwave.graph.importer.values import Known, Unsupported, Value, View, WrongAxes, WrongLength, in_order, with_size
 
+NO_ERF = "trtwave has no error function. It takes GELU with approximate='tanh'"
 _UNBOUNDED = float("inf")
 _MAX_POWER = 8
 
 
 @rule("Add", "Sub", "Mul", "Div")
 def arithmetic(builder: Builder, node: Node) -> Value:
-    if any(isinstance(each, Excerpt) for each in node.inputs):
-        return rescaled(builder, node)
     first, second = node.tensor(0), node.tensor(1)
     if node.kind == "Div" and any(isinstance(each, View) and each.integer for each in (first, second)):
         raise Unsupported("it divides integers")
@@ -37,15 +35,11 @@ def arithmetic(builder: Builder, node: Node) -> Value:
     match node.kind, constant_first:
         case "Add", _:
             return builder.affine(view, 1, constant)
-        case "Sub", False:
-            return builder.affine(view, 1, -constant)
-        case "Sub", True:
-            return builder.affine(view, -1, constant)
+        case "Sub", _:
+            return builder.affine(view, -1, constant) if constant_first else builder.affine(view, 1, -constant)
         case "Div", False:
             return builder.affine(view, 1 / constant.astype(np.float64))
-        case "Div", True:
-            view = builder.activation(view, "reciprocal")
-    return builder.affine(view, constant)
+    return builder.affine(builder.activation(view, "reciprocal") if node.kind == "Div" else view, constant)
 
 
 def combined(builder: Builder, kind: type[ops.Broadcasting], first: View, second: View) -> View:
@@ -55,9 +49,9 @@ def combined(builder: Builder, kind: type[ops.Broadcasting], first: View, second
     try:
         shape = np.broadcast_shapes(*(each.channels.shape for each in views))
     except ValueError:
-        raise Unsupported("its inputs differ in their numbers of channels") from None
+        raise WrongAxes("its inputs differ in their numbers of channels") from None
     if time is not None and shape[time] > 1:
-        raise Unsupported("one of its inputs has channels where the other has time")
+        raise WrongAxes("one of its inputs has channels where the other has time")
     spread = [
         replace(each, channels=np.broadcast_to(each.channels, shape)) if each.channels.size > 1 else each
         for each in views
@@ -77,15 +71,15 @@ def _with_constant(builder: Builder, node: Node, signal: int, constant: int) -> 
     if view.time is not None:
         rows = zip((each[view.time] for each in shapes), builder.trials, strict=True)
         if any(size not in (1, view.length.at(frames)) for size, frames in rows):
-            raise Unsupported(f"its constant, of shape {list(shapes[0])}, is not as long as its signal. {BAKED}")
+            raise WrongLength(f"its constant, of shape {list(shapes[0])}, is not as long as its signal")
     if (values := steady(known, view.time, view.rank)) is None:
         raise Unsupported("one of its inputs depends on the length, or on the position in the utterance")
     try:
         shape = np.broadcast_shapes(view.channels.shape, values.shape)
     except ValueError:
-        raise Unsupported(f"its constant, of shape {list(values.shape)}, does not fit its signal's channels") from None
+        raise WrongAxes(f"its constant, of shape {list(values.shape)}, does not fit its signal's channels") from None
     if shape != with_size(shape, view.time, 1):
-        raise Unsupported("one of its inputs has channels where the other has time")
+        raise WrongAxes("one of its inputs has channels where the other has time")
     if values.shape != shapes[0]:
         node.loosened[constant] = values
     return replace(view, channels=np.broadcast_to(view.channels, shape)), values
@@ -170,7 +164,7 @@ _ACTIVATIONS: dict[str, tuple[dict[str, float], Callable[..., View]]] = {
     "Swish": ({"alpha": 1}, _swish),
     "Tanh": ({}, lambda b, x: b.activation(x, "tanh")),
 }
-"""By operator, its attributes' defaults and its operations."""
+"""For each ONNX activation, the defaults of its attributes, and a function that emits its operations."""
 
 
 @rule(*_ACTIVATIONS.keys() - {"Clip"})
@@ -189,7 +183,7 @@ def activated(builder: Builder, view: View, operator: str, parameters: Sequence[
 @rule("Gelu")
 def gelu(builder: Builder, node: Node) -> Value:
     if node.get("approximate") != "tanh":
-        raise Unsupported("trtwave has no error function. It takes GELU with approximate='tanh'")
+        raise Unsupported(NO_ERF)
     x, root = node.view(), math.sqrt(2 / math.pi)
     factor = builder.affine(combined(builder, ops.Multiply, x, x), 2 * 0.044715 * root, 2 * root)
     return combined(builder, ops.Multiply, x, builder.activation(combined(builder, ops.Multiply, x, factor), "sigmoid"))

@@ -47,7 +47,7 @@ class Source:
 
     @classmethod
     def of(cls, proto: onnx.ModelProto, weights: Mapping[str, NDArray[np.float32]] | None = None) -> Self:
-        """Takes the model over. `weights` are further initializers."""
+        """Normalises a model, changing `proto` in place. `weights` are initializers that it was saved without."""
         if not (proto.graph.node and proto.graph.output and proto.opset_import):
             raise InputError(_DAMAGED)
         if proto.functions:
@@ -79,7 +79,7 @@ class Source:
         return int(max((each.version for each in self.proto.opset_import if each.domain in ("", "ai.onnx")), default=0))
 
     def part(self, outputs: Iterable[str]) -> "Source":
-        """What these outputs need, as a copy."""
+        """A copy that gives these outputs, with only the nodes, inputs and weights that they need."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
         graph, outputs = proto.graph, list(outputs)
@@ -93,12 +93,12 @@ class Source:
         del graph.output[:]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         keep(graph.initializer, lambda each: each.name in needed)
-        # ONNX Runtime fuses by the recorded shapes. Kokoro's phase amplifies any change in rounding.
+        # The recorded shapes decide ONNX Runtime's fusions, and so its rounding, which Kokoro's phase amplifies.
         keep(graph.value_info, lambda each: each.name in needed)
         return Source(proto, {name: weight for name, weight in self.weights.items() if name in needed})
 
     def audio_part(self) -> "Source":
-        """With one output: that whose name says that it is audio, or else the first."""
+        """The part that gives the audio, which is the output that is named so, or else the first."""
         names = [each.name for each in self.proto.graph.output]
         named = [name for name in names if name.lower().startswith(("audio", "wav")) and "len" not in name]
         return self.part((named or names)[:1])
@@ -155,7 +155,7 @@ def dtype_of(value: onnx.ValueInfoProto) -> np.dtype[Any]:
 
 
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """With those in the branches of an `If`."""
+    """Every node, including those in the branches of an `If`."""
     for node in graph.node:
         yield node
         for branch in _branches(node):
@@ -196,7 +196,7 @@ def _sort(graph: onnx.GraphProto) -> None:
 
 
 def _widen(graph: onnx.GraphProto) -> None:
-    """Makes every 16-bit float a float32. A branch forgets the shapes that were recorded for the example."""
+    """Makes every 16-bit float a float32, and erases the example's shapes from the branches of an `If`."""
     attributes = [each for node in graph.node for each in node.attribute]
     for tensor in (*graph.initializer, *(each.t for each in attributes if each.type == each.TENSOR)):
         if tensor.data_type in _NARROW:

@@ -36,7 +36,7 @@ class Halves(NamedTuple):
 
 
 def split(source: Source, feeds: Feeds) -> Halves:
-    """A model with one output. It is run on the feeds, and on a shorter version of them, to see which axes are time."""
+    """Splits a model with one output. Each node that the tail's import refuses moves the cut further down."""
     flow = Flow(source.proto.graph)
     blocked = flow.foreign()
     refusal = _refusal(flow.producers[blocked[-1]]) if blocked else None
@@ -82,6 +82,7 @@ class _Crossing(NamedTuple):
 
 
 def _crossings(head: Source, flow: Flow, cut: Sequence[str], feeds: Feeds) -> list[_Crossing]:
+    """Runs the head on the feeds and on half of them. The sizes that differ show each tensor's time axis and rate."""
     for seed, node in enumerate(each for each in nodes_of(head.proto.graph) if each.op_type in RANDOM):
         if not any(each.name == "seed" for each in node.attribute):
             node.attribute.append(helper.make_attribute("seed", float(seed)))  # Two builds then have one example.
@@ -108,7 +109,7 @@ def _crossings(head: Source, flow: Flow, cut: Sequence[str], feeds: Feeds) -> li
 
 
 def _shortened(source: Source, feeds: Feeds) -> Feeds:
-    """Half of each sequence. An input that holds a sequence's length follows it."""
+    """The feeds with each sequence cut to half, and each input that holds a sequence's length halved too."""
     axes = {
         each.name: [axis for axis, size in enumerate(each.type.tensor_type.shape.dim) if axis and not size.dim_value]
         for each in source.proto.graph.input
@@ -146,7 +147,7 @@ def _halves(source: Source, flow: Flow, cut: Sequence[str], feeds: Feeds) -> tup
 
 
 class _Joint:
-    """The nodes that end the encoder, and those that start the tail by giving it the tensors of the cut again."""
+    """Adds nodes on both sides of a cut. The encoder's make the engine's inputs, and the tail's undo that."""
 
     def __init__(self, source: Source, taken: set[str]) -> None:
         self.source, self.taken = source, taken
@@ -156,7 +157,7 @@ class _Joint:
         self.opening: list[onnx.NodeProto] = []
 
     def carry(self, crossing: _Crossing, stem: str) -> None:
-        """An input has a whole number of rows in a frame. A row more goes as a vector, and missing rows as zeros."""
+        """An input needs whole frames, so a surplus row is sent as a vector, and missing rows are filled with zeros."""
         name, value, time, (_, extra), _ = crossing
         if value.ndim > 3 or (time is not None and (not time or len(value) > 1)):
             self._carry_flat(crossing, stem)

@@ -1,4 +1,4 @@
-"""Rules for nodes that move rows along time: padding, cropping, resizing and shuffling."""
+"""Rules for nodes that move rows along time: padding, resizing and shuffling."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trtwave.graph import ops
-from trtwave.graph.importer.builder import BAKED, Builder, steady
-from trtwave.graph.importer.idioms import Excerpt
+from trtwave.graph.graph import Op
+from trtwave.graph.importer.builder import Builder, steady
 from trtwave.graph.importer.node import Node, rule, same_at_every_length
 from trtwave.graph.importer.values import Known, Unsupported, Value, View, in_order, with_size
 
-_TO_THE_END = 1 << 30
-"""Exporters write an open end as the largest integer of some type."""
-_FEW_ROWS = 8
+RESIZING = "nearest or linear resizing by a whole factor, without align_corners"
 _MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate"}
 _NEAREST = {
     ("asymmetric", "floor"),
@@ -39,37 +37,11 @@ def padded(builder: Builder, view: View, padding: tuple[int, int], mode: str, va
     return builder.affine(shifted, shift=value)
 
 
-def sliced(builder: Builder, view: View, cuts: Sequence[slice]) -> tuple[View, int]:
-    """A range of rows, given for each trial length, and how many rows lie after its end."""
-    step, lengths = cuts[0].step, [view.length.at(frames) for frames in builder.trials]
-    if step < 1:
-        raise Unsupported("it reverses time")
-    if not builder.fixed and all(cut.stop == cuts[0].stop for cut in cuts) and 0 <= cuts[0].stop < _TO_THE_END:
-        cause = BAKED if cuts[0].stop > _FEW_ROWS else "If that is to pad the signal with its own rows, use `pad`"
-        raise Unsupported(f"it stops at row {cuts[0].stop}, however long the utterance is. {cause}")
-    ranges = [(range(length)[cut], length) for cut, length in zip(cuts, lengths, strict=True)]
-    before, after = same_at_every_length([(kept.start, n - kept.stop) for kept, n in ranges], "the part that it drops")
-    if step > 1:
-        return filtered(builder, view, [1], padding=(-before, -after), stride=step), after
-    return builder.along_time(view, ops.Pad, padding=(-before, -after)) if before or after else view, after
-
-
-def gathered(builder: Builder, view: View, rows: Known) -> Value:
-    """Rows by their numbers: each of them several times, or a few at the start."""
-    lengths = [view.length.at(frames) for frames in builder.trials]
-    factor = rows.at(0).size // lengths[0]
-    if factor and all(np.array_equal(rows.at(n), np.arange(each).repeat(factor)) for n, each in enumerate(lengths)):
-        return builder.along_time(view, ops.Repeat, factor=factor)
-    if rows.constant and rows.at(0).min(initial=0) >= 0:
-        return Excerpt(view, rows.at(0).ravel(), np.ones(rows.at(0).size, np.float32))
-    raise Unsupported("it picks rows of time by their numbers")
-
-
 def joined(builder: Builder, parts: Sequence[View | Known], time: int) -> View:
-    """One signal, with rows of constants or of vectors before and after it."""
+    """Concatenates along time, where one part is a signal and the others pad it with constants or with a vector."""
     timed = [index for index, each in enumerate(parts) if isinstance(each, View) and each.time is not None]
     if len(timed) > 1:
-        raise Unsupported("it joins signals end to end in time")
+        raise Unsupported("it joins signals end to end in time. If one is a cache for streaming, leave it out")
     view = parts[timed[0]]
     assert isinstance(view, View)
     sizes = [
@@ -81,6 +53,7 @@ def joined(builder: Builder, parts: Sequence[View | Known], time: int) -> View:
     for index, part in enumerate(parts):
         if part is view or (isinstance(part, Known) and not part.at(0).any()):
             continue
+        # A mask that is 1 in the padding and 0 elsewhere carries the part's values there.
         inside = builder.emit(ops.Pad, builder.ones(view.length), padding=(before, after))
         outside = builder.affine(builder.view(inside, (1,), 0), -1, 1).signal
         if len(parts) == 2 and isinstance(part, View) and sizes[index] == 1:
@@ -95,6 +68,9 @@ def joined(builder: Builder, parts: Sequence[View | Known], time: int) -> View:
 @rule("Resize", "Upsample")
 def resize(builder: Builder, node: Node) -> Value:
     view, old = node.view(), node.opset < 11
+    if view.time is None and node.has(3) and view.channels.shape[-1] == 1:  # It repeats a vector for every row.
+        time, length = builder.time_of([tuple(each.tolist()) for each in node.known(3).arrays])
+        return replace(view, time=time, length=length)
     factor = _factor(builder, node, view)
     mode = node.get("mode", "nearest")
     way = node.get("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
@@ -105,16 +81,13 @@ def resize(builder: Builder, node: Node) -> Value:
         return builder.along_time(view, ops.Repeat, factor=int(factor))
     if mode == "nearest" and factor.numerator == 1 and (way, rounding) == ("asymmetric", "floor"):
         return filtered(builder, view, [1], padding=(0, 1 - factor.denominator), stride=factor.denominator)
-    if mode == "linear" and factor.denominator == 1 and way in ("half_pixel", "pytorch_half_pixel"):
-        return _interpolated(builder, view, int(factor))
-    raise Unsupported(
-        f"it resizes by {factor} in the mode {mode!r} with {way!r} coordinates, expected nearest or linear upsampling "
-        "by a whole factor, without align_corners"
-    )
+    if mode == "linear" and 1 in factor.as_integer_ratio() and way in ("half_pixel", "pytorch_half_pixel"):
+        return interpolated(builder, view, factor)
+    raise Unsupported(f"it resizes by {factor} in the mode {mode!r} with {way!r} coordinates, expected {RESIZING}")
 
 
 def _factor(builder: Builder, node: Node, view: View) -> Fraction:
-    """By which a `Resize` stretches time."""
+    """The factor by which a `Resize` stretches time."""
     axes, shapes = [axis % view.rank for axis in node.get("axes", range(view.rank))], builder.shapes(view)
     if node.has(3):
         sizes = [dict(zip(axes, node.known(3).at(n).tolist(), strict=True)) for n in range(len(shapes))]
@@ -130,21 +103,20 @@ def _factor(builder: Builder, node: Node, view: View) -> Fraction:
     return next(iter(stretched.values()), Fraction(1))
 
 
-def _interpolated(builder: Builder, view: View, factor: int) -> View:
-    """Linear upsampling is a transposed convolution with a triangle, of a signal whose end rows are replicated."""
-    reach = factor // 2
-    taps = 1 - np.abs((np.arange(-reach, factor + reach) + 0.5) / factor - 0.5)
+def interpolated(builder: Builder, view: View, factor: Fraction) -> View:
+    """Linear resizing. Downsampling averages the middle one or two rows of each group.
+
+    Upsampling replicates the end rows, and is then a transposed convolution with a triangle.
+    """
+    up, down = factor.as_integer_ratio()
+    if down > 1:
+        return filtered(builder, view, np.maximum(1 - np.abs(np.arange(down) + 0.5 - down / 2), 0), stride=down)
+    taps = 1 - np.abs((np.arange(-(up // 2), up + up // 2) + 0.5) / up - 0.5)
     view = builder.along_time(view, ops.Pad, padding=(1, 1), mode="replicate")
-    return filtered(builder, view, taps, ops.TransposedConv, stride=factor, crop=(factor + reach,) * 2)
+    return filtered(builder, view, taps, ops.TransposedConv, stride=up, crop=(up + up // 2,) * 2)
 
 
-def filtered(
-    builder: Builder,
-    view: View,
-    taps: ArrayLike,
-    kind: type[ops.Conv | ops.TransposedConv] = ops.Conv,
-    **fields: object,
-) -> View:
+def filtered(builder: Builder, view: View, taps: ArrayLike, kind: type[Op] = ops.Conv, **fields: object) -> View:
     """The same filter on every channel."""
     count = view.channels.size
     weight = np.tile(np.asarray(taps, np.float32), (count, 1, 1))
@@ -158,7 +130,7 @@ def interleaved(builder: Builder, view: View, factor: int) -> View:
     phases = view.channels.reshape(len(view.channels), factor, -1)
     if (phases == phases[:, :1]).all():
         return builder.along_time(replace(view, channels=phases[:, :1]), ops.Repeat, factor=factor)
-    weight = np.ascontiguousarray(_shuffle(phases.shape))
+    weight = _shuffle(phases.shape)
     bias = np.zeros(weight.shape[1], np.float32)
     signal = builder.emit(ops.TransposedConv, builder.rows(view), weight=weight, bias=bias, stride=factor)
     return builder.view(signal, phases.shape, 1)
@@ -169,15 +141,14 @@ def deinterleaved(builder: Builder, view: View, factor: int) -> View:
     if factor == 1:
         return view
     outer, _, inner = view.channels.shape
-    weight = np.ascontiguousarray(_shuffle((outer, factor, inner)))
-    signal = builder.emit(
-        ops.Conv, builder.rows(view), weight=weight, bias=np.zeros(len(weight), np.float32), stride=factor
-    )
+    weight = _shuffle((outer, factor, inner))
+    bias = np.zeros(len(weight), np.float32)
+    signal = builder.emit(ops.Conv, builder.rows(view), weight=weight, bias=bias, stride=factor)
     return builder.view(signal, (outer, 1, factor * inner), 1)
 
 
 def _shuffle(shape: tuple[int, ...]) -> ops.Floats:
-    """Weights of 0 and 1 [outer * factor * inner, outer * inner, factor] between the two forms of a shuffle."""
+    """The weights [outer * factor * inner, outer * inner, factor] that move channels to rows, or rows to channels."""
     weight = np.zeros((np.prod(shape), shape[0] * shape[2], shape[1]), np.float32)
     weight[in_order(shape), in_order(with_size(shape, 1, 1)), in_order((1, shape[1], 1))] = 1
     return weight

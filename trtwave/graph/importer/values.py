@@ -6,6 +6,7 @@ is `Known`, and is simply computed at each length, so shape arithmetic needs no 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +18,14 @@ Shape = tuple[int, ...]
 
 class Unsupported(Exception):
     """Why the node at hand cannot be taken, as the end of a sentence about it."""
+
+
+class WrongAxes(Unsupported):
+    """The node finds time where it expects channels. The model's inputs may have been read the wrong way round."""
+
+
+class WrongLength(Unsupported):
+    """The node does not work at every length, because a length is baked in or an input has been given a wrong rate."""
 
 
 class Length(NamedTuple):
@@ -77,6 +86,15 @@ class View:
         added = rank - self.rank
         time = None if self.time is None else self.time + added
         return replace(self, channels=self.channels[(None,) * added + (...,)], time=time)
+
+    def transposed(self, order: Sequence[int]) -> "View":
+        axes = [axis % self.rank for axis in order]
+        time = None if self.time is None else axes.index(self.time)
+        return replace(self, channels=self.channels.transpose(axes), time=time)
+
+    def squeezed(self, axes: Sequence[int]) -> "View":
+        time = None if self.time is None else self.time - sum(axis < self.time for axis in axes)
+        return replace(self, channels=self.channels.squeeze(tuple(axes)), time=time)
 
     def same(self, other: "View") -> bool:
         return (self.signal, self.time) == (other.signal, other.time) and np.array_equal(self.channels, other.channels)

@@ -8,31 +8,32 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from trtwave.errors import InputError
 from trtwave.graph import ops
 from trtwave.graph.graph import Graph
-from trtwave.graph.importer import idioms, layers, layout, pointwise, timeline  # noqa: F401 (they fill RULES)
+from trtwave.graph.importer import idioms, layers, layout, picks, pointwise  # noqa: F401 (they fill RULES)
 from trtwave.graph.importer.binding import Binding, Draw
 from trtwave.graph.importer.builder import Builder
-from trtwave.graph.importer.node import RULES, Node, module_of
+from trtwave.graph.importer.node import RULES, Node, evaluated, module_of
 from trtwave.graph.importer.source import Source, nodes_of, reads
-from trtwave.graph.importer.values import Known, Unsupported, Value, View, with_size
+from trtwave.graph.importer.values import Known, Length, Unsupported, Value, View, WrongLength, with_size
 
 TRIALS = 61, 64, 99
-"""The lengths in frames at which shapes are followed. No rounding to a multiple leaves all three as they are."""
+"""The lengths in frames at which shapes are followed. They share no factor, so rounding to a multiple shows."""
 
 _DOMAINS = "", "ai.onnx", "com.microsoft"
 NOISE = "RandomNormal", "RandomNormalLike"
 RANDOM = *NOISE, "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"
+_BAKED = "Tracing has probably baked the example's length into the model, as `int()` or `math.ceil` of a size does"
 _REASONS = {
     "it carries a state from row to row, which a convolutional decoder does not": ("LSTM", "GRU", "RNN", "CumSum"),
     "it is part of attention or of a classifier, which a convolutional decoder has not": ("Softmax", "Attention"),
-    "it multiplies two signals as matrices, as attention does": ("MatMul", "Einsum"),
+    layers.TWO_SIGNALS: ("MatMul", "Einsum"),
     "trtwave has no norm over channels": ("LayerNormalization", "RMSNormalization", "GroupNormalization"),
-    "trtwave has no error function. It takes GELU with approximate='tanh'": ("Erf",),
-    "trtwave has no square root. Normalise a vector before the call": ("ReduceL2", "LpNormalization"),
+    pointwise.NO_ERF: ("Erf",),
+    "trtwave has no root or logarithm. If it applies to an input, take it before the call": ("Sqrt", "Log"),
+    "trtwave takes a Fourier transform only as a convolution, or as `torch.istft` in a module": ("DFT", "STFT"),
     "trtwave draws only Gaussian noise": RANDOM[len(NOISE) :],
 }
 
@@ -47,7 +48,8 @@ class Refused(InputError):
     def __init__(self, node: onnx.NodeProto, position: int, cause: Unsupported) -> None:
         module = module_of(node)
         place = f"node {node.name!r}" if node.name else f"the node that gives {node.output[0]!r}"
-        super().__init__(f"{place} ({node.op_type}{module and f', in {module}'}) cannot be compiled: {cause}")
+        reason = f"{cause}. {_BAKED}" if isinstance(cause, WrongLength) else cause
+        super().__init__(f"{place} ({node.op_type}{module and f', in {module}'}) cannot be compiled: {reason}")
         self.node, self.position, self.cause = node, position, cause
 
 
@@ -80,9 +82,11 @@ def walk(source: Source, given: Sequence[Binding], fixed_frames: int | None = No
             if last_reader.get(name) == index and name != output.name:
                 walker.values.pop(name, None)
     audio, builder = walker.values.get(output.name), walker.builder
-    if not isinstance(audio, View) or audio.time is None or audio.channels.size != 1 or not builder.ops:
-        found = f"has the shape {_symbolic(audio)}" if isinstance(audio, View) else "is not computed from its inputs"
-        raise NoAudio(f"the model's result {found}, expected one channel of audio")
+    if not isinstance(audio, View) or audio.signal not in builder.ops:
+        raise NoAudio("the model's result is no signal that it computes from its inputs, expected one channel of audio")
+    if audio.time is None or audio.channels.size != 1:
+        sizes = ", ".join("time" if axis == audio.time else str(n) for axis, n in enumerate(audio.channels.shape))
+        raise NoAudio(f"the model's result has the shape [{sizes}], expected one channel of audio")
     graph = builder.graph(builder.rows(audio))
     return Imported(graph, tuple(given), tuple(builder.noise), fixed_frames, walker.runnable())
 
@@ -91,17 +95,12 @@ class NoAudio(InputError):
     """Every node could be taken, but the result is no waveform."""
 
 
-def _symbolic(view: View) -> str:
-    return f"[{', '.join('time' if axis == view.time else str(n) for axis, n in enumerate(view.channels.shape))}]"
-
-
 class _Walker:
     def __init__(self, source: Source, builder: Builder) -> None:
         self.source, self.builder = source, builder
         self.values: dict[str, Value] = {name: Known((weight,)) for name, weight in source.weights.items()}
         self.values |= {each.name: builder.take(each) for each in builder.given}
         self._take_constants(source.proto.graph)
-        self._evaluators: dict[tuple[object, ...], ReferenceEvaluator] = {}
         self._loosened: dict[str, dict[int, NDArray[Any]]] = {}
         self._draws: dict[str, str] = {}
 
@@ -124,12 +123,14 @@ class _Walker:
         # A convolution of ones that are as long as the utterance is how an inverse STFT sums its windows.
         sums_windows = node.kind in ("Conv", "ConvTranspose") and known and not node.known(0).constant
         if known and not sums_windows and node.kind not in RANDOM:
-            return self._evaluated(node)
+            return evaluated(node)
         self.builder.place = module_of(node.proto)
         if node.kind in NOISE:
             return self._noise(node)
         if any(isinstance(each, idioms.Moment) for each in node.inputs):
             return idioms.normalised(self.builder, node)
+        if any(isinstance(each, picks.Picked) for each in node.inputs):
+            return picks.followed(self.builder, node)
         if node.kind not in RULES or node.proto.domain not in _DOMAINS:
             raise Unsupported(why_not(node.kind))
         return RULES[node.kind](self.builder, node)
@@ -143,37 +144,13 @@ class _Walker:
             self.visit(inner)
         return tuple(self.values[each.name] for each in branch.output)
 
-    def _evaluated(self, node: Node) -> tuple[Value, ...]:
-        """Computes a node whose inputs are all known, with ONNX's reference implementation."""
-        if node.kind == "Constant" and "value" in node.attributes:
-            return (Known((numpy_helper.to_array(node.get("value")),)),)
-        inputs = {f"in{index}": each for index, each in enumerate(node.inputs) if isinstance(each, Known)}
-        trials = range(1 if all(each.constant for each in inputs.values()) else len(self.builder.trials))
-        try:
-            evaluator = self._evaluator(node, list(inputs))
-            with np.errstate(all="ignore"):
-                results = [evaluator.run(None, {name: each.at(n) for name, each in inputs.items()}) for n in trials]
-        except Exception as error:  # Each operator raises whatever NumPy does.
-            raise Unsupported(f"its constant result cannot be computed ({str(error)[:200]})") from error
-        return tuple(Known.of(*each) for each in zip(*results, strict=True))
-
-    def _evaluator(self, node: Node, inputs: list[str]) -> ReferenceEvaluator:
-        proto = node.proto
-        outputs = [f"out{index}" for index in range(len(proto.output))]
-        key = proto.domain, node.kind, *inputs, *outputs, *(each.SerializeToString() for each in proto.attribute)
-        if key not in self._evaluators:
-            names = [name and f"in{index}" for index, name in enumerate(proto.input)]
-            alone = helper.make_node(node.kind, names, outputs, domain=proto.domain)
-            alone.attribute.extend(proto.attribute)
-            takes, gives = ([onnx.ValueInfoProto(name=name) for name in each] for each in (inputs, outputs))
-            self._evaluators[key] = ReferenceEvaluator(helper.make_graph([alone], "", takes, gives), {"": node.opset})
-        return self._evaluators[key]
-
     def _noise(self, node: Node) -> View:
         builder = self.builder
         like = node.tensor(0) if node.inputs else Known.of(np.empty(node.get("shape"), bool))
         shapes = builder.shapes(like)
         time, length = (like.time, like.length) if isinstance(like, View) else builder.time_of(shapes)
+        if time is None and builder.fixed and like.rank == 3 and shapes[0][2] % builder.trials[0] == 0:
+            time, length = 2, Length(shapes[0][2] // builder.trials[0], 0)  # No signal is as long as it yet.
         if time is not None and length.extra > 0:
             raise Unsupported(f"its noise has {length.extra} rows more than a whole number for each frame")
         name = next(f"noise{n}" for n in range(len(builder.signals) + 1) if f"noise{n}" not in builder.signals)
@@ -187,6 +164,7 @@ class _Walker:
         return builder.affine(view, scale, mean)
 
     def runnable(self) -> Source:
+        """A copy of the source whose random nodes have become inputs, and whose nodes take any length."""
         output = self.source.proto.graph.output[0].name
         source = self.source.part([output])
         graph = source.proto.graph

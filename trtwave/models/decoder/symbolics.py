@@ -1,6 +1,6 @@
 """Our own ONNX forms of a few torch operators, which replace the TorchScript exporter's while a module is traced.
 
-The exporter's forms of convolution and instance norm fail where it has lost track of a size, as it does after any
+The exporter's forms of convolution and of the norms fail where it has lost track of a size, as it does after any
 padding, and the importer needs no sizes. Its `repeat_interleave` changes every -1 in the trace when the axis is -1.
 """
 
@@ -49,7 +49,7 @@ def _convolution(
 
 
 @symbolic_helper.parse_args("v", "v", "v", "v", "v", "b", "f", "f", "b")
-def _instance_norm(
+def _norm(
     graph: Any,
     x: Any,
     scale: Any,
@@ -61,14 +61,16 @@ def _instance_norm(
     eps: float,
     cudnn: bool,
 ) -> Any:
+    """An instance norm or a batch norm. With `own` it measures its statistics, and otherwise it is given them."""
     channels = graph.op("Shape", x, start_i=1, end_i=2)
     affine = [
         each if _given(each) else graph.op("ConstantOfShape", channels, value_t=torch.tensor([default]))
         for each, default in ((scale, 1.0), (shift, 0.0))
     ]
-    if own:
+    if own and graph.original_node.kind() == "aten::instance_norm":
         return graph.op("InstanceNormalization", x, *affine, epsilon_f=eps)
-    return graph.op("BatchNormalization", x, *affine, mean, variance, epsilon_f=eps)
+    statistics = affine if own else (mean, variance)  # It may have none, and the importer refuses this mode anyway.
+    return graph.op("BatchNormalization", x, *affine, *statistics, epsilon_f=eps, training_mode_i=own)
 
 
 def _repeat_interleave(graph: Any, x: Any, repeats: Any, axis: Any, size: Any = None) -> Any:
@@ -99,7 +101,8 @@ def _clone(graph: Any, x: Any, memory_format: Any = None) -> Any:
 _FORMS: dict[str, Any] = {
     "aten::clone": _clone,
     "aten::_convolution": _convolution,
-    "aten::instance_norm": _instance_norm,
+    "aten::instance_norm": _norm,
+    "aten::batch_norm": _norm,
     "aten::repeat_interleave": _repeat_interleave,
 }
 

@@ -124,7 +124,8 @@ def _audio_in(result: object) -> Tensor:
         each for each in pytree.tree_leaves([result, *parts]) if isinstance(each, Tensor) and each.is_floating_point()
     ]
     if not tensors:
-        raise InputError(f"the module returns {type(result).__name__}, expected a tensor of audio")
+        found = result.dtype if isinstance(result, Tensor) else type(result).__name__
+        raise InputError(f"the module returns {found}, expected audio as a tensor of floats")
     with warnings.catch_warnings(action="ignore"):
         waveforms = [each for each in tensors if sum(int(size) > 1 for size in each.shape[1:]) <= 1]
         return max(waveforms, key=lambda each: int(each.numel()), default=tensors[0])
