@@ -138,5 +138,6 @@ SPELLINGS = {
     "istft of two parts": lambda x, m: inverted(x[:, :4] * (x[:, 4:].cos() + 1j * x[:, 4:].sin()), win_length=4),
     "istft of a polar form": lambda x, m: inverted(torch.polar(x[:, :4].exp(), x[:, 4:]), normalized=True),
     "istft of a complex tensor": lambda x, m: inverted(torch.complex(*x.chunk(2, 1)), center=False),
+    "a squeeze that does nothing": lambda x, m: x.squeeze(1),
     "casts": lambda x, m: x.double().tanh().float().type_as(x).contiguous().detach(),
 }

@@ -41,8 +41,10 @@ def test_a_step_is_taken_however_it_is_spelt(name):
         assert len(decoder.graph.ops) == 3
 
 
-@pytest.mark.parametrize("name", ["linear resize", "linear downsampling", "padding by flipped rows"])
-def test_rows_that_torch_export_picks_by_number_give_the_modules_graph(name, tmp_path):
+@pytest.mark.parametrize(
+    "name", ["linear resize", "linear downsampling", "padding by flipped rows", "a squeeze that does nothing"]
+)
+def test_torch_exports_own_spelling_gives_the_modules_graph(name, tmp_path):
     module = around(SPELLINGS[name])
     assert (
         load_checkpoint(exported(module, tmp_path / "model.onnx", "dynamo")).weight_hash == traced(module).weight_hash

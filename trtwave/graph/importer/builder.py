@@ -30,6 +30,8 @@ class Builder:
         self.noise: list[Draw] = []
         self.limits: dict[str, int] = {}
         """The codebook's size, for each input of codes."""
+        self.bypassed: dict[str, str] = {}
+        """For the results of some nodes, the tensor that takes their place when ONNX Runtime runs the source."""
         self.ops: dict[str, Op] = {}
         self.signals: dict[str, Signal] = {}
         self.place = ""

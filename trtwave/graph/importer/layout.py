@@ -71,8 +71,12 @@ def squeeze(builder: Builder, node: Node) -> Value:
     view = node.view()
     units = [axis for axis, size in enumerate(view.channels.shape) if size == 1 and axis != view.time]
     axes = node.axes(1, view.rank, units)
+    if len(axes) == 1 and axes[0] not in (*units, view.time):
+        # torch ignores this, as in XTTS. `torch.export` writes the node anyway, and ONNX Runtime cannot run it.
+        builder.bypassed[node.proto.output[0]] = node.proto.input[0]
+        return view
     if not set(axes) <= set(units):
-        raise Unsupported("it removes an axis whose size is not 1, which torch ignores and ONNX forbids. Delete it")
+        raise WrongAxes("it removes an axis whose size is not 1")
     return view.squeezed(axes)
 
 

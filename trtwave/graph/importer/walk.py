@@ -102,7 +102,6 @@ class _Walker:
         self.values |= {each.name: builder.take(each) for each in builder.given}
         self._take_constants(source.proto.graph)
         self._loosened: dict[str, dict[int, NDArray[Any]]] = {}
-        self._draws: dict[str, str] = {}
 
     def _take_constants(self, graph: onnx.GraphProto) -> None:
         self.values |= {each.name: Known((numpy_helper.to_array(each),)) for each in graph.initializer}
@@ -157,7 +156,7 @@ class _Walker:
         short, scale, mean = -min(length.extra, 0), node.get("scale", 1.0), node.get("mean", 0.0)
         binding = Draw(name, with_size(shapes[0], time, 1), time, length.rate, False, False, short, scale, mean)
         builder.noise.append(binding)
-        self._draws[node.proto.output[0]] = name
+        builder.bypassed[node.proto.output[0]] = name
         view = builder.take(binding)
         if short:
             view = builder.along_time(view, ops.Pad, padding=(0, -short))
@@ -173,7 +172,8 @@ class _Walker:
             for index, value in self._loosened.get(result, {}).items():
                 node.input[index] = f"{result}/any_length{index}" if value.size else ""
                 graph.initializer.append(numpy_helper.from_array(value, node.input[index]))
-            if name := self._draws.get(result):
+            if name := self.builder.bypassed.get(result):
                 node.CopyFrom(helper.make_node("Identity", [name], [result]))
-                graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+        for each in self.builder.noise:
+            graph.input.append(helper.make_tensor_value_info(each.name, onnx.TensorProto.FLOAT, None))
         return source.part([output])
