@@ -171,6 +171,14 @@ def test_verification_can_reach_the_maximum_shape(speech):
     assert engine.groups == [[2048] * 8]
 
 
+def test_verification_keeps_to_the_windows_of_an_engine_that_has_them(speech):
+    """cuDNN has no plan for one layer of HiFi-GAN V1 at 2,048 frames, which no call would give it."""
+    engine = Echo()
+    engine.window = 256
+    unsliced(vocoder_on(engine, 8, 2048))(np.tile(speech, (8, 1, 6))[..., :2048])
+    assert {length for group in engine.groups for length in group} == {256}
+
+
 def test_work_that_makes_the_engine_fail_fails_alone(make_scene, speech):
     class Fussy(Gated):
         def run(self, segments, stream=None):

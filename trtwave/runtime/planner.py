@@ -120,7 +120,8 @@ class Planner:
         self.scheduler = Scheduler(executor, capacity)
 
     def stop_slicing(self) -> None:
-        self._slice_rows, self._window = sys.maxsize, None
+        """An executor's own window stays, since no call ever gives it a longer one."""
+        self._slice_rows = sys.maxsize
 
     def workplace(self, owner: Arrays) -> Arrays:
         """Where to work on a caller's arrays: where they are if the executor can, and otherwise on the host."""

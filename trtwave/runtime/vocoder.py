@@ -276,7 +276,7 @@ class Vocoder:
 
 
 def unsliced(vocoder: Vocoder) -> Vocoder:
-    """Has a vocoder split calls only at its engine's profile, so that verification reaches the maximum shape."""
+    """Has a vocoder split calls only where its engine must, so that verification reaches the largest shape."""
     vocoder._planner.stop_slicing()
     return vocoder
 

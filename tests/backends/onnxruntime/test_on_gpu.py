@@ -32,7 +32,7 @@ def provider():
 
 def built(model, folder):
     model.save(folder / "model.safetensors")
-    options = ["--backend", "onnxruntime", "--precision", "fp16", "--sampling-rate", "22050", "--max-shape", "2x900"]
+    options = ["--backend", "onnxruntime", "--precision", "fp16", "--sampling-rate", "22050"]
     assert main(["build", str(folder / "model.safetensors"), "-o", str(folder / "bundle"), *options]) == 0
     return folder / "bundle"
 
