@@ -1,7 +1,7 @@
 """The base of every model's plain PyTorch reference."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +22,7 @@ class Vocoding(nn.Module):
         def tensor(array: Array) -> torch.Tensor:
             return torch.from_numpy(np.array(array if batched else array[None])).to(self._input_like())
 
-        with (
-            torch.inference_mode(),
-            torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False),
-            without_onednn(),
-        ):
+        with torch.inference_mode(), exact_cudnn(torch.backends.cudnn.enabled), without_onednn():
             audio = self.forward(*map(tensor, arrays), **{name: tensor(each) for name, each in named.items()})
         return np.asarray((audio if batched else audio[0]).float().cpu())
 
@@ -63,12 +59,25 @@ def assign(module: nn.Module, weight: NDArray[np.float32], bias: NDArray[np.floa
     module.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)}, assign=True)
 
 
-@contextmanager
-def without_onednn() -> Iterator[None]:
+def without_onednn() -> AbstractContextManager[None]:
     """oneDNN spends seconds preparing a transposed convolution for each new shape, and then saves little."""
-    backend: Any = torch.backends.mkldnn
-    enabled, backend.enabled = backend.enabled, False
+    return _setting(torch.backends.mkldnn, "enabled", False)
+
+
+@contextmanager
+def exact_cudnn(enabled: bool = True) -> Iterator[None]:
+    """Convolutions without TF32. `cudnn.flags` raises once a program has set `fp32_precision`, as torch 2.9 advises."""
+    cudnn: Any = torch.backends.cudnn
+    exact = (cudnn.conv, "fp32_precision", "ieee") if torch.__version__ >= "2.9" else (cudnn, "allow_tf32", False)
+    with _setting(cudnn, "enabled", enabled), _setting(cudnn, "benchmark", False), _setting(*exact):
+        yield
+
+
+@contextmanager
+def _setting(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
     try:
         yield
     finally:
-        backend.enabled = enabled
+        setattr(owner, name, before)

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from trtwave.models.reference import exact_cudnn
+
 
 class Unplanned(TorchFunctionMode):
     def __torch_function__(
@@ -24,6 +26,6 @@ def unplanned(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         signal, weight, bias, *settings = args
         return func(signal, weight, None, *settings, **kwargs).add_(bias.unsqueeze(1))
     if func is torch.conv_transpose1d and kwargs.get("groups", args[6] if len(args) > 6 else 1) > 1:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # torch would run each group by itself.
+        with exact_cudnn():  # torch would run each group by itself.
             return func(*args, **kwargs)
     return func(*args, **kwargs)

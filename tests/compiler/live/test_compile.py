@@ -7,6 +7,7 @@ import pickletools
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -59,6 +60,15 @@ def test_infer_gives_the_modules_own_audio_for_a_seed(arguments):
 
 def test_one_utterance_gets_the_modules_own_noise_too():
     assert snr(seeded(Hub(MODEL).infer, MEL[:1], 0.6), seeded(compiled(Hub(MODEL)).infer, MEL[:1], 0.6)) > 50
+
+
+def test_a_program_may_have_chosen_its_fp32_precision(request):
+    """torch's older flags then raise when they are read."""
+    conv = torch.backends.cudnn.conv
+    request.addfinalizer(partial(setattr, conv, "fp32_precision", conv.fp32_precision))
+    conv.fp32_precision = "ieee"
+    assert snr(seeded(Hub(MODEL).infer, MEL), seeded(compiled(Hub(MODEL)).infer, MEL)) > 50
+    assert conv.fp32_precision == "ieee"
 
 
 def test_compiling_changes_nothing_else():

@@ -17,6 +17,7 @@ from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.copies import module_copy
 from trtwave.models.interface import Model, Spec
 from trtwave.models.live import NeedsGpuError, OwnBinding
+from trtwave.models.reference import exact_cudnn
 from trtwave.models.workload import speech_case
 from trtwave.verify.shapes import torch_has_cuda
 
@@ -99,7 +100,7 @@ def _compare(binding: OwnBinding, model: Model[Spec], device: torch.device) -> t
         torch.no_grad(),
         torch.cuda.device(device) if on_gpu else nullcontext(),
         torch.random.fork_rng([device] if on_gpu else []),
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        exact_cudnn(),
     ):
         case = binding.own_case(module_copy(binding.owner, device), probe)
     return case, probe.audio if case.inputs is inputs else reference.infer(**case.inputs)
