@@ -1,5 +1,5 @@
 import json
-import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -67,24 +67,27 @@ def test_the_figures_and_the_saved_audio_are_those_of_the_fault(
     assert imread(tmp_path / "worst/1-mel30.png").std() > 0.1
 
 
-def test_a_file_that_overflows_comes_first_and_memory_stays_flat(verify, save):
-    def peak(count):
-        paths = [save(f"mel{index}", SPEECH[:, index : index + 60]) for index in range(count)]
-        paths.insert(count // 2, save("planted", SPEECH[:, :60] * 1e4))
-        tracemalloc.start()
-        status, rows = verify(*paths)
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert (status, len(rows)) == (1, count + 1)
-        assert rows[0]["file"].endswith("planted.npy")
-        assert "layer mel/cast overflows fp16" in rows[0]["failure"]
-        assert rows[0]["headroom_db"] < 0
-        assert not any(row["failure"] for row in rows[1:])
-        assert [row["snr_db"] for row in rows[1:]] == sorted(row["snr_db"] for row in rows[1:])
-        return size
+def test_a_file_that_overflows_comes_first_and_memory_stays_flat(verify, save, monkeypatch):
+    expected, audios, alive = utterances.Comparer.expected, [], []
 
-    # Keeping one utterance's audio for each of the further files would take 600 kB.
-    assert peak(2) + 200_000 > peak(12)
+    def counted(comparer, given):
+        alive.append(sum(audio() is not None for audio in audios))
+        result = expected(comparer, given)
+        audios.append(weakref.ref(result.case.audio))
+        return result
+
+    monkeypatch.setattr(utterances.Comparer, "expected", counted)
+    paths = [save(f"mel{index}", SPEECH[:, index : index + 60]) for index in range(12)]
+    paths.insert(6, save("planted", SPEECH[:, :60] * 1e4))
+    status, rows = verify(*paths)
+    assert (status, len(rows), len(audios)) == (1, 13, 13)
+    assert rows[0]["file"].endswith("planted.npy")
+    assert "layer mel/cast overflows fp16" in rows[0]["failure"]
+    assert rows[0]["headroom_db"] < 0
+    assert not any(row["failure"] for row in rows[1:])
+    assert [row["snr_db"] for row in rows[1:]] == sorted(row["snr_db"] for row in rows[1:])
+    # Two files are being scored, one has just been, and the planted one's error holds it until garbage is collected.
+    assert max(alive) <= 4
 
 
 def test_recordings_batches_and_transposed_mels_are_read(verify, save, tmp_path):
@@ -99,14 +102,14 @@ def test_recordings_batches_and_transposed_mels_are_read(verify, save, tmp_path)
 def test_a_long_mel_is_compared_in_windows_that_leave_no_seam(tiny_model, tiny_bundle, monkeypatch):
     monkeypatch.setattr(utterances, "_WINDOW", 16)
     mel, _ = random_inputs(tiny_model.spec, 50)
-    expected = utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6).expected({"mel": mel})
+    expected = utterances.utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6).expected({"mel": mel})
     whole = tiny_model.reference().infer(mel, **tiny_model.spec.draw(0, 0.6, 50))
     assert snr(whole, expected.case.audio[0]) > 110
     assert snr(whole, expected.half) > 50
 
 
 def test_the_reference_fills_in_no_bias_channel_by_channel(tiny_bundle):
-    comparer = utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6)
+    comparer = utterances.utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6)
     with torch.profiler.profile() as profile:
         comparer.expected({"mel": SPEECH[:, :4]})
     dilated = [each for each in profile.events() if each.name == "aten::slow_conv_dilated2d"]
