@@ -102,14 +102,14 @@ def test_recordings_batches_and_transposed_mels_are_read(verify, save, tmp_path)
 def test_a_long_mel_is_compared_in_windows_that_leave_no_seam(tiny_model, tiny_bundle, monkeypatch):
     monkeypatch.setattr(utterances, "_WINDOW", 16)
     mel, _ = random_inputs(tiny_model.spec, 50)
-    expected = utterances.utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6).expected({"mel": mel})
+    expected = utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6).expected({"mel": mel})
     whole = tiny_model.reference().infer(mel, **tiny_model.spec.draw(0, 0.6, 50))
     assert snr(whole, expected.case.audio[0]) > 110
     assert snr(whole, expected.half) > 50
 
 
 def test_the_reference_fills_in_no_bias_channel_by_channel(tiny_bundle):
-    comparer = utterances.utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6)
+    comparer = utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6)
     with torch.profiler.profile() as profile:
         comparer.expected({"mel": SPEECH[:, :4]})
     dilated = [each for each in profile.events() if each.name == "aten::slow_conv_dilated2d"]
