@@ -114,6 +114,17 @@ def test_racing_writers_lose_nothing(tmp_path):
     run_apart(race, tmp_path, "12")
 
 
+def test_a_bundle_that_appears_while_its_folder_is_checked_is_accepted(tmp_path, monkeypatch):
+    def published_first(folder):
+        monkeypatch.undo()
+        publish(folder, "other")
+        return folder.iterdir()
+
+    monkeypatch.setattr(Path, "iterdir", published_first)
+    publish(tmp_path, "own", True)
+    assert contents(tmp_path) == {"other", "own"}
+
+
 def test_only_engine_folders_of_the_bundle_are_removed(tmp_path):
     root, elsewhere = tmp_path / "out", tmp_path / "elsewhere/toy/0123456789abcdef"
     publish(root, "old")

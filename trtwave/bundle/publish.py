@@ -81,8 +81,8 @@ def check_destination(root: Path) -> None:
         return
     if not root.is_dir():
         found = "is not a folder"
-    elif is_bundle(root) or all(path.name in _NOT_CONTENT for path in root.iterdir()):
-        return
+    elif all(path.name in _NOT_CONTENT for path in root.iterdir()) or is_bundle(root):
+        return  # In that order, since another writer may publish in between, and its manifest comes first.
     else:
         held = format_of(root)
         found = f"holds a bundle of the format {held!r}" if held else f"holds files and no readable bundle {MANIFEST}"
