@@ -61,7 +61,7 @@ def assign(module: nn.Module, weight: NDArray[np.float32], bias: NDArray[np.floa
 
 def without_onednn() -> AbstractContextManager[None]:
     """oneDNN spends seconds preparing a transposed convolution for each new shape, and then saves little."""
-    return _setting(torch.backends.mkldnn, "enabled", False)
+    return setting(torch.backends.mkldnn, "enabled", False)
 
 
 @contextmanager
@@ -69,12 +69,12 @@ def exact_cudnn(enabled: bool = True) -> Iterator[None]:
     """Convolutions without TF32. `cudnn.flags` raises once a program has set `fp32_precision`, as torch 2.9 advises."""
     cudnn: Any = torch.backends.cudnn
     exact = (cudnn.conv, "fp32_precision", "ieee") if torch.__version__ >= "2.9" else (cudnn, "allow_tf32", False)
-    with _setting(cudnn, "enabled", enabled), _setting(cudnn, "benchmark", False), _setting(*exact):
+    with setting(cudnn, "enabled", enabled), setting(cudnn, "benchmark", False), setting(*exact):
         yield
 
 
 @contextmanager
-def _setting(owner: object, name: str, value: object) -> Iterator[None]:
+def setting(owner: object, name: str, value: object) -> Iterator[None]:
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:

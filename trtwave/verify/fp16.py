@@ -5,8 +5,8 @@ every GPU. Here each result is rounded to fp16. A convolution sums in fp32 and r
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import BuildError
 from trtwave.models.deployable import layers
 from trtwave.models.interface import Model, Spec
+from trtwave.models.reference import setting
 from trtwave.verify.unplanned import unplanned
 
 FP16_MAX = 65504.0
@@ -125,19 +126,9 @@ class _Meter(TorchFunctionMode):
 def _in_fp32(convolve: Callable[..., Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
     """Sums an fp16 convolution in fp32. TF32 holds every fp16 value, so a GPU may use it here and round nothing."""
     # A build runs this on the CPU in the user's process, where the setting is theirs, and reading it may even raise.
-    with _with_tf32() if args[0].is_cuda else nullcontext():
+    with setting(torch.backends.cuda.matmul, "allow_tf32", True) if args[0].is_cuda else nullcontext():
         wide: Tensor = unplanned(convolve, [each.float() if _is_half(each) else each for each in args], kwargs)
     return wide
-
-
-@contextmanager
-def _with_tf32() -> Iterator[None]:
-    matmul = torch.backends.cuda.matmul
-    allowed, matmul.allow_tf32 = matmul.allow_tf32, True
-    try:
-        yield
-    finally:
-        matmul.allow_tf32 = allowed
 
 
 def _is_half(value: object) -> bool:
