@@ -177,7 +177,8 @@ class UnitSpeaker(nn.Module):
 def test_a_speaker_of_any_length_is_normalised(size):
     module, mel = well_scaled(UnitSpeaker(size)), randn(1, 5, 9)
     graph = Decoder.from_module(module, (mel, randn(1, size))).graph
-    for speaker in 1e-3 * randn(1, size), torch.full((1, size), 50.0), torch.eye(1, size), torch.zeros(1, size):
+    short = [scale * randn(1, size) for scale in (1e-3, 1e-6, 1e-10, 1e-15)]
+    for speaker in *short, torch.full((1, size), 50.0), torch.eye(1, size), torch.zeros(1, size):
         assert snr(module(mel, speaker).detach(), graph.compute(mel=mel, speaker=speaker[..., None])) >= 100
 
 

@@ -18,8 +18,10 @@ from trtwave.graph.importer.timeline import filtered
 from trtwave.graph.importer.values import Known, Unsupported, Value, View, WrongAxes, with_size
 
 TWO_SIGNALS = "it multiplies two signals as matrices, as attention does"
-_SHORTEST = 1e-4
-"""A shorter vector is given this length, whose reciprocal fp16 can still hold."""
+_LEAST_DIVISOR = 1e-4
+"""The least that a vector is divided by in one step, so that fp16 can hold the reciprocal."""
+_DIVISIONS = 3
+"""Together they reach a length of 1e-12, under which `F.normalize` stops dividing too."""
 
 
 class _Window:
@@ -205,15 +207,18 @@ def norm(builder: Builder, node: Node) -> Value:
     axes, size = node.axes(1, x.rank) or list(range(x.rank)), x.channels.size
     if x.time is not None or math.prod(x.channels.shape[axis] for axis in axes) != size:
         raise Unsupported("trtwave takes the length of a whole vector, such as a speaker, and not of a signal")
-    bound = builder.affine(_summed(builder, activated(builder, x, "Abs", ())), size**-0.5)
-    bound = builder.activation(bound, "clamp", _SHORTEST, math.inf)
-    scaled = times(x, builder.activation(bound, "reciprocal"))
+    scaled, bounds = x, []
+    for _ in range(_DIVISIONS):
+        bound = builder.affine(_summed(builder, activated(builder, scaled, "Abs", ())), size**-0.5)
+        bounds.append(builder.activation(bound, "clamp", _LEAST_DIVISOR, math.inf))
+        scaled = times(scaled, builder.activation(bounds[-1], "reciprocal"))
     square = builder.activation(_summed(builder, times(scaled, scaled)), "clamp", 1, size)
     root = builder.affine(square, size**-0.25 / 2, size**0.25 / 2)
     for _ in range(4 + (size > 512)):
         quotient = times(square, builder.activation(root, "reciprocal"))
         root = builder.affine(combined(builder, ops.Add, root, quotient), 0.5)
-    return times(root, bound) if node.get("keepdims", 1) else times(root, bound).squeezed(axes)
+    length = reduce(times, reversed(bounds), root)
+    return length if node.get("keepdims", 1) else length.squeezed(axes)
 
 
 def _along_channels(view: View, *constants: NDArray[Any]) -> list[NDArray[Any]]:
