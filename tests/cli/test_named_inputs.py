@@ -126,7 +126,7 @@ def test_bench_times_every_interface(bundle, capsys):
     capsys.readouterr()
     assert main(["bench", path, "--device", "cpu", "--interfaces", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)["bundles"][0]["interfaces"]
-    assert [each["name"].split()[0] for each in found] == ["A"] * 3 + ["push_many", "A"] * 2 + ["trtwave"]
+    assert [each["name"].split()[0] for each in found] == ["From"] * 9 + ["trtwave"]
     assert [each["share"] for each in found] == pytest.approx(
         [each["real_time"] / found[0]["real_time"] for each in found]
     )

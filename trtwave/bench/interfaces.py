@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from trtwave.bench.speech import PIECE, Speech, batch_of, frame_seconds, utterance
+from trtwave.bundle.shapes import Shape
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import EngineError
 from trtwave.runtime.vocoder import Vocoder
@@ -22,17 +23,14 @@ from trtwave.tuning.timer import wall_clock
 
 _PHONE: dict[str, Any] = {"sample_rate": 8000, "encoding": "mulaw"}
 _STUDIO: dict[str, Any] = {"sample_rate": 48000, "encoding": "int16"}
-_RUNS, _ENOUGH_MS = 5, 400
-"""After one run to warm up, a time is the median of this many runs, or of as few as take this long."""
+_RUNS, _ENOUGH_MS = 6, 600
+"""Each case runs this often, or until it has taken this long. The first run warms up, unless it is the only one."""
+_UTTERANCES, _FRAMES, _FILES = 256, 257, 1000
+_CPU_SHAPE = Shape(2, 65)
+_LIST_MS = 500
+"""A slow engine gets fewer utterances and files, so that a list takes at most about this long."""
 
-
-class Load(NamedTuple):
-    utterances: int = 256
-    frames: int = 257
-    files: int = 1000
-
-
-CPU_LOAD = Load(2, 65, 4)
+_Case = tuple[str, Callable[[], object]]
 
 
 class Interface(msgspec.Struct, frozen=True):
@@ -42,69 +40,94 @@ class Interface(msgspec.Struct, frozen=True):
     """Of the speed of the first interface: a list on the GPU, or from NumPy if torch cannot make GPU tensors."""
 
 
+def default_shape(vocoder: Vocoder, speech: Speech) -> Shape:
+    spec, (count, frames) = vocoder.spec, _CPU_SHAPE if vocoder.device is None else (_UTTERANCES, _FRAMES)
+    frames = max(frames if spec.streamable else min(frames, vocoder.max_frames), spec.min_frames)
+    few = [utterance(spec, speech, frames)] * min(count, 8)
+    each_ms = _median_ms(partial(vocoder, few)) / len(few)
+    while count > len(few) and count * each_ms > _LIST_MS:
+        count //= 2
+    return Shape(count, frames)
+
+
 def measure_interfaces(
     vocoder: Vocoder,
     bundle: Path,
     speech: Speech,
-    load: Load,
+    shape: Shape,
     to_gpu: Callable[[Any], Any] | None = None,
     progress: Progress = SILENT,
 ) -> list[Interface]:
     """`to_gpu` makes a GPU tensor of a NumPy array."""
-    load = load._replace(frames=max(load.frames, vocoder.spec.min_frames))
-    heard, speeds = load.frames * frame_seconds(vocoder), {}
-    for name, work in _cases(vocoder, speech, load, to_gpu):
-        with progress.step(f"Timing: {name}"):
-            speeds[name] = 1000 * load.utterances * heard / _median_ms(work)
-    with progress.step("Timing: trtwave infer"):
-        seconds = _infer_seconds(vocoder, bundle, speech, load)
-        speeds[f"trtwave infer of {load.files:,} files, less its start"] = load.files * heard / seconds
+    heard, files, speeds = shape.frames * frame_seconds(vocoder), _FILES * shape.batch // _UTTERANCES, {}
+    sources = {"GPU tensors": to_gpu, "NumPy": np.asarray} if to_gpu else {"NumPy": np.asarray}
+    for source, place in sources.items():
+        with progress.step(f"Timing the interfaces from {source}"):
+            for name, work in _cases(vocoder, speech, shape, place):
+                speeds[f"From {source}: {name}"] = 1000 * shape.batch * heard / _median_ms(work)
+    with progress.step("Timing trtwave infer"):
+        seconds = _infer_seconds(vocoder, bundle, speech, Shape(files, shape.frames))
+        speeds[f"trtwave infer of {files:,} files, less its start"] = files * heard / seconds
     base = next(iter(speeds.values()))
     return [Interface(name, speed, speed / base) for name, speed in speeds.items()]
 
 
 def _median_ms(work: Callable[[], object]) -> float:
-    work()
     times: list[float] = []
     while len(times) < _RUNS and sum(times) < _ENOUGH_MS:
         times.append(wall_clock(work)())
-    return statistics.median(times)
+    return statistics.median(times[1:] or times)
 
 
-def _cases(
-    vocoder: Vocoder, speech: Speech, load: Load, to_gpu: Callable[[Any], Any] | None
-) -> Iterator[tuple[str, Callable[[], object]]]:
-    spec, starts = vocoder.spec, range(0, load.utterances * load.frames, load.frames)
-    wholes = [utterance(spec, speech, load.frames, start) for start in starts]
+def _cases(vocoder: Vocoder, speech: Speech, shape: Shape, place: Callable[[Any], Any]) -> Iterator[_Case]:
+    """`place` makes a caller's array of a NumPy one."""
+
+    def placed(value: Any) -> Any:
+        return {name: place(each) for name, each in value.items()} if isinstance(value, Mapping) else place(value)
+
+    spec, starts = vocoder.spec, range(0, shape.batch * shape.frames, shape.frames)
+    wholes = [placed(utterance(spec, speech, shape.frames, start)) for start in starts]
+    yield "a list", partial(vocoder, wholes)
+    yield "a list, as 48 kHz int16", partial(vocoder, wholes, **_STUDIO)
+    yield "a list, as 8 kHz mu-law", partial(vocoder, wholes, **_PHONE)
+    if not spec.streamable:
+        return
     steps = [
-        [utterance(spec, speech, min(PIECE, load.frames - offset), start + offset) for start in starts]
-        for offset in range(0, load.frames, PIECE)
+        [utterance(spec, speech, min(PIECE, shape.frames - offset), start + offset) for start in starts]
+        for offset in range(0, shape.frames, PIECE)
     ]
-    stacked = list(map(batch_of, steps))
-
-    def placed(values: Sequence[Any]) -> list[Any]:
-        assert to_gpu
-        return [
-            {k: to_gpu(v) for k, v in each.items()} if isinstance(each, Mapping) else to_gpu(each) for each in values
-        ]
-
-    if to_gpu:
-        yield "A list on the GPU", partial(vocoder, placed(wholes))
-    yield "A list from NumPy", partial(vocoder, wholes)
-    yield "A list from NumPy, as 8 kHz mu-law", partial(vocoder, wholes, **_PHONE)
-    yield "A list from NumPy, as 48 kHz int16", partial(vocoder, wholes, **_STUDIO)
-    for source in "NumPy", *["GPU tensors"] * bool(to_gpu):
-        batches = stacked if source == "NumPy" else placed(stacked)
-        pieces = list(zip(*(steps if source == "NumPy" else map(placed, steps)), strict=True))
-        for delivery, options in ("", {}), (", as 8 kHz mu-law", _PHONE):
-            yield f"push_many from {source}{delivery}", partial(_push_many, vocoder, batches, len(wholes), options)
-            yield f"A task for each stream, from {source}{delivery}", partial(tasks, vocoder, pieces, options)
+    stacked = [placed(batch_of(step)) for step in steps]
+    callers = [list(map(placed, pieces)) for pieces in zip(*steps, strict=True)]
+    for name, run in (
+        ("push_many", partial(_in_step, vocoder, stacked, shape.batch)),
+        ("push_many, staggered", partial(_staggered, vocoder, callers)),
+        ("a task for each stream", partial(tasks, vocoder, callers)),
+    ):
+        yield name, partial(run, {})
+        yield f"{name}, as 8 kHz mu-law", partial(run, _PHONE)
 
 
-def _push_many(vocoder: Vocoder, steps: Sequence[Any], count: int, options: Mapping[str, Any]) -> None:
+def _in_step(vocoder: Vocoder, steps: Sequence[Any], count: int, options: Mapping[str, Any]) -> None:
+    """All the streams start together, and each step's pieces are stacked."""
     streams = [vocoder.open_stream(**options) for _ in range(count)]
     for index, step in enumerate(steps, 1):
         vocoder.push_many(streams, step, finish=index == len(steps))
+
+
+def _staggered(vocoder: Vocoder, callers: Sequence[Sequence[Any]], options: Mapping[str, Any]) -> None:
+    """A few streams join at each step, and later leave likewise. Each step's pieces are a list."""
+    length = len(callers[0])
+    streams = [
+        (vocoder.open_stream(**options), own, index * length // len(callers)) for index, own in enumerate(callers)
+    ]
+    for step in range(2 * length - 1):
+        now = [
+            (live, own[step - start], start + length - step == 1)
+            for live, own, start in streams
+            if 0 <= step - start < length
+        ]
+        if now:
+            vocoder.push_many(*zip(*now, strict=True))
 
 
 def tasks(vocoder: Vocoder, callers: Sequence[Sequence[Any]], options: Mapping[str, Any]) -> None:
@@ -122,15 +145,15 @@ def tasks(vocoder: Vocoder, callers: Sequence[Sequence[Any]], options: Mapping[s
     asyncio.run(main())
 
 
-def _infer_seconds(vocoder: Vocoder, bundle: Path, speech: Speech, load: Load) -> float:
+def _infer_seconds(vocoder: Vocoder, bundle: Path, speech: Speech, shape: Shape) -> float:
     """Runs the command, and times it from when it says that it is vocoding until it names its last file.
 
     The files are in the temporary folder, whose disk counts. TMPDIR names another.
     """
     with tempfile.TemporaryDirectory() as folder:
         paths = []
-        for index in range(load.files):
-            inputs = utterance(vocoder.spec, speech, load.frames, index * load.frames)
+        for index in range(shape.batch):
+            inputs = utterance(vocoder.spec, speech, shape.frames, index * shape.frames)
             paths.append(Path(folder, f"{index}.npz" if isinstance(inputs, Mapping) else f"{index}.npy"))
             with paths[-1].open("wb") as file:  # Scratch files need not wait for the disk, as `save_array` does.
                 np.savez(file, **inputs) if isinstance(inputs, Mapping) else np.lib.format.write_array(file, inputs)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from trtwave.bench.interfaces import CPU_LOAD, Interface, Load, measure_interfaces
+from trtwave.bench.interfaces import Interface, default_shape, measure_interfaces
 from trtwave.bench.live import LiveLoad, live_capacity
 from trtwave.bench.rows import CPU_SHAPES, GPU_SHAPES, Bench, Row, runnable
 from trtwave.bench.scenarios import Scenarios, measure_scenarios
@@ -72,6 +72,8 @@ class Report(msgspec.Struct, kw_only=True):
     profile: list[LayerTimes] = []
     libraries: list[Operation] = []
     interfaces: list[Interface] = []
+    interfaces_shape: Shape | None = None
+    """The utterances that went through each interface."""
 
 
 def measure(bundle: Bundle, gpu: Gpu | None, plan: Plan, progress: Progress) -> Report:
@@ -91,9 +93,11 @@ def measure_only_interfaces(bundle: Bundle, gpu: Gpu | None, plan: Plan, progres
         to_gpu = _to_gpu(gpu)
         if gpu and not to_gpu:
             report.not_run["GPU tensors"] = "they need a build of torch for CUDA"
-        speech, size = bundle.speech if plan.speech is None else plan.speech, Load() if gpu else CPU_LOAD
-        size = size._replace(utterances=plan.shapes[0].batch, frames=plan.shapes[0].frames) if plan.shapes else size
-        report.interfaces = measure_interfaces(vocoder, bundle.root, speech, size, to_gpu, progress)
+        if not vocoder.spec.streamable:
+            report.not_run["Streams"] = "this model needs each utterance whole"
+        speech = bundle.speech if plan.speech is None else plan.speech
+        report.interfaces_shape = shape = plan.shapes[0] if plan.shapes else default_shape(vocoder, speech)
+        report.interfaces = measure_interfaces(vocoder, bundle.root, speech, shape, to_gpu, progress)
     return report
 
 

@@ -9,6 +9,7 @@ from trtwave import __version__
 from trtwave.backends.registry import BACKENDS
 from trtwave.bench.report import LayerTimes, Plan, Report, measure, measure_only_interfaces
 from trtwave.bench.rows import GPU_SHAPES, Row
+from trtwave.bench.speech import PIECE
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.cases import Inputs
 from trtwave.bundle.shapes import Shape
@@ -43,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--interfaces",
         action="store_true",
-        help="instead, time lists, streams and infer at one shape (default: 256x257)",
+        help="instead, time lists, streams and infer at one shape (default: 256x257, or fewer if that is slow)",
     )
     add("--json", action="store_true", help="print the results as JSON")
 
@@ -95,8 +96,9 @@ def _speech(args: argparse.Namespace, bundle: Bundle, progress: Progress) -> Inp
 
 def _print(report: Report) -> None:
     console.say(f"{report.bundle}: {report.channels} channels, on {report.device}")
-    if report.interfaces:
-        rows = [[each.name, f"{each.real_time:,.0f}", f"{each.share:.0%}"] for each in report.interfaces]
+    if shape := report.interfaces_shape:
+        console.say(f"{shape.batch:,} utterances of {shape.frames:,} frames, which streams push {PIECE} at a time")
+        rows = [[each.name, f"{each.real_time:,.1f}", f"{each.share:.0%}"] for each in report.interfaces]
         console.table(["Interface", "x real time", "Share"], rows, right=["x real time", "Share"])
     else:
         console.table(["Shape", "Runner", *_FIGURES, "Transfers"], map(_cells, report.rows), right=["Shape", *_FIGURES])
