@@ -1,5 +1,8 @@
 """Arrays of libraries that trtwave knows only through DLPack and the array API standard."""
 
+import sys
+from types import ModuleType
+
 import numpy as np
 import pytest
 import torch
@@ -36,3 +39,9 @@ def test_a_gpu_array_that_no_library_can_answer_says_what_to_import(monkeypatch)
     monkeypatch.setattr("trtwave.core.arrays.sys", type("Sys", (), {"modules": {}}))
     with pytest.raises(InputError, match="Import torch or CuPy"):
         as_array(stranger, "The mel")
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy", "pycuda.gpuarray"])
+def test_a_library_that_another_thread_is_still_importing_has_no_arrays_yet(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    assert as_array([1.0], "It").tolist() == [1]

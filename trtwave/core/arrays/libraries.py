@@ -210,11 +210,12 @@ _torch, _cupy, _pycuda = cache(_Torch), cache(_CuPy), cache(_PyCuda)
 
 
 def find(array: Array) -> Arrays | None:
-    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+    """A library that another thread is still importing may lack its array type, and then has no arrays yet."""
+    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _torch(array.device)
-    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return _cupy(array.device.id)
-    if (gpuarray := sys.modules.get("pycuda.gpuarray")) and isinstance(array, gpuarray.GPUArray):
+    if isinstance(array, getattr(sys.modules.get("pycuda.gpuarray"), "GPUArray", ())):
         return _pycuda(*_pycuda_context())
     return None
 
