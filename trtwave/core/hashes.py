@@ -1,6 +1,7 @@
 """Hashes of a bundle's files, and the keys of caches."""
 
 import hashlib
+import os
 from functools import cache
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ _PACKAGE = Path(__file__).parents[1]
 _FRONT_ENDS = ("bench", "cli", "reports", "serve")
 """The packages that have no part in making or running a bundle."""
 _SOURCES = (".py", ".npy", ".h", ".hpp", ".cuh", ".cu", ".cpp")
+_BLOCK = 16 << 20
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
 RelativePath = Annotated[str, msgspec.Meta(pattern=rf"\A(\.|{_PART}(/{_PART})*)\Z")]
@@ -28,8 +30,12 @@ Files = dict[RelativePath, File]
 
 
 def describe(path: Path) -> File:
-    with path.open("rb") as stream:
-        return File(path.stat().st_size, hashlib.file_digest(stream, "sha256").hexdigest())
+    """Reads large blocks: `hashlib.file_digest` takes the GIL so often that a busy thread slows it tenfold."""
+    size, digest = path.stat().st_size, hashlib.sha256()
+    with path.open("rb") as stream, memoryview(bytearray(min(size, _BLOCK))) as block:
+        while count := stream.readinto(block):
+            digest.update(block[:count])
+    return File(size, digest.hexdigest())
 
 
 def describe_folder(folder: Path) -> Files:
@@ -58,5 +64,11 @@ def code_hash() -> str:
 
 
 def _sources(root: Path) -> dict[str, str]:
-    files = {path.relative_to(root): path for path in root.rglob("*") if path.suffix in _SOURCES}
-    return {str(name): describe(path).sha256 for name, path in files.items() if name.parts[0] not in _FRONT_ENDS}
+    """Every `load` calls this, and `pathlib` would take most of its time."""
+    hashes = {}
+    for folder, inner, names in os.walk(root):
+        inner[:] = set(inner) - {"__pycache__", *(_FRONT_ENDS if folder == str(root) else ())}
+        for path in (f"{folder}/{name}" for name in names if name.endswith(_SOURCES)):
+            with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+                hashes[path.removeprefix(str(root))] = hashlib.sha256(stream.read()).hexdigest()
+    return hashes
