@@ -8,7 +8,7 @@ import torch
 from matplotlib.image import imread
 
 from tests.bundle.doubles import A10
-from tests.support import random_inputs, snr
+from tests.support import random_inputs, random_model, snr
 from trtwave.audio.mel import mel_with
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.pack import pack
@@ -68,19 +68,19 @@ def test_the_figures_and_the_saved_audio_are_those_of_the_fault(
 
 
 def test_a_file_that_overflows_comes_first_and_memory_stays_flat(verify, save, monkeypatch):
-    expected, audios, alive = utterances.Comparer.expected, [], []
+    launch, waits, alive = utterances.Comparer.launch, [], []
 
     def counted(comparer, given):
-        alive.append(sum(audio() is not None for audio in audios))
-        result = expected(comparer, given)
-        audios.append(weakref.ref(result.case.audio))
+        alive.append(sum(wait() is not None for wait in waits))
+        result = launch(comparer, given)
+        waits.append(weakref.ref(result))
         return result
 
-    monkeypatch.setattr(utterances.Comparer, "expected", counted)
+    monkeypatch.setattr(utterances.Comparer, "launch", counted)
     paths = [save(f"mel{index}", SPEECH[:, index : index + 60]) for index in range(12)]
     paths.insert(6, save("planted", SPEECH[:, :60] * 1e4))
     status, rows = verify(*paths)
-    assert (status, len(rows), len(audios)) == (1, 13, 13)
+    assert (status, len(rows), len(waits)) == (1, 13, 13)
     assert rows[0]["file"].endswith("planted.npy")
     assert "layer mel/cast overflows fp16" in rows[0]["failure"]
     assert rows[0]["headroom_db"] < 0
@@ -99,21 +99,45 @@ def test_recordings_batches_and_transposed_mels_are_read(verify, save, tmp_path)
     assert found["turned.npy", None]["snr_db"] == found["batch.npy", "0"]["snr_db"]
 
 
-def test_a_long_mel_is_compared_in_windows_that_leave_no_seam(tiny_model, tiny_bundle, monkeypatch):
+def test_a_long_mel_is_compared_in_windows_that_leave_no_seam(tiny_model, monkeypatch):
     monkeypatch.setattr(utterances, "_WINDOW", 16)
     mel, _ = random_inputs(tiny_model.spec, 50)
-    expected = utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6).expected({"mel": mel})
+    expected = utterances.Comparer(tiny_model, "cpu", 0.6).launch([{"mel": mel}])(0)
     whole = tiny_model.reference().infer(mel, **tiny_model.spec.draw(0, 0.6, 50))
     assert snr(whole, expected.case.audio[0]) > 110
     assert snr(whole, expected.half) > 50
 
 
-def test_the_reference_fills_in_no_bias_channel_by_channel(tiny_bundle):
-    comparer = utterances.Comparer(Bundle.open(tiny_bundle), "cpu", 0.6)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_utterances_that_run_together_get_what_each_gets_alone(device, monkeypatch):
+    monkeypatch.setattr(utterances, "_WINDOW", 40)
+    model = random_model(channels=8, layers=9, widths=(8, 6))  # Its last layer reads 8 frames to each side.
+    mels = [{"mel": np.array(SPEECH[:, frames : 2 * frames])} for frames in (9, 1, 12, 50, 3)]
+    mels[2]["mel"] *= 1e5  # Its infinities must not reach a neighbour.
+    comparer = utterances.Comparer(model, device, 0.6)
+    comparer.room = 1000
+    together = comparer.launch(mels)
+    comparer.room = 1
+    assert [together(index).headroom.overflows for index in range(5)] == [False, False, True, False, False]
+    for index in 0, 1, 3, 4:
+        found, alone = together(index), comparer.launch([mels[index]])(0)
+        assert (
+            snr(
+                model.reference().infer(**mels[index], **model.spec.draw(0, 0.6, found.case.shape.frames)),
+                found.case.audio[0],
+            )
+            > 110
+        )
+        assert snr(alone.half, found.half) > 70
+        assert found.headroom == (pytest.approx(alone.headroom.peak, rel=2e-3), alone.headroom.layer)
+
+
+def test_the_reference_fills_in_no_bias_channel_by_channel(tiny_model):
+    comparer = utterances.Comparer(tiny_model, "cpu", 0.6)
     with torch.profiler.profile() as profile:
-        comparer.expected({"mel": SPEECH[:, :4]})
-    dilated = [each for each in profile.events() if each.name == "aten::slow_conv_dilated2d"]
-    assert [sum(call.name == "aten::fill_" for call in each.cpu_children) for each in dilated] == [0] * 4
+        comparer.launch([{"mel": SPEECH[:, :4]}])
+    calls = [each.name for each in profile.events()]
+    assert (calls.count("aten::slow_conv_dilated2d"), calls.count("aten::baddbmm")) == (0, 4)
 
 
 def test_bad_files_do_not_stop_the_rest_and_never_pass(tiny_bundle, save, tmp_path, capsys):

@@ -1,7 +1,9 @@
 """Runs each engine that this machine can run against audio from the PyTorch reference."""
 
 import argparse
+import importlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -13,6 +15,8 @@ from trtwave.cli import console, engines
 from trtwave.cli.utterance_files import add_reading_options
 from trtwave.core.gpu import find_device
 from trtwave.errors import EngineError, InputError
+from trtwave.models.registry import model_of
+from trtwave.runtime.load import load
 from trtwave.verify import polygraphy_files
 from trtwave.verify.verifier import Verdict, Verifier, check_min_snr
 
@@ -36,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    bundle, gpu = Bundle.open(args.bundle), find_device(args.device)
+    bundle = Bundle.open(args.bundle)
     check_min_snr(args.min_snr)
     for flag in _FOR_GOLDEN if args.mel else _FOR_MELS:
         if (value := getattr(args, flag)) is not None and value is not False:
@@ -44,13 +48,11 @@ def run(args: argparse.Namespace) -> int:
     if args.frames_first is not None and not args.mel:
         raise InputError("--frames-first and --bands-first have no effect without --mel.")
     if args.mel:
-        bundle.require_weights()  # A packed bundle is told so even where torch is not installed.
-        with ThreadPoolExecutor(1) as thread:
-            weights = thread.submit(lambda: bundle.weights)  # They are hashed meanwhile.
-            from trtwave.cli import verify_mels  # It imports torch, which the golden cases do not need.
-
-        weights.result()
-        return verify_mels.run(args, bundle)
+        return _on_mels(args, bundle)
+    gpu = find_device(args.device)
+    if (gpu or args.full) and not bundle.manifest.packed:
+        # The profile's shapes will need torch, if it is installed. Its import takes as long as all that comes before.
+        ThreadPoolExecutor(1).submit(importlib.import_module, "torch")
     verifier = Verifier(bundle, gpu, full=args.full, min_snr=args.min_snr, progress=console.ConsoleProgress())
     chosen = [engine for engine in bundle.manifest.engines if not args.backend or engine.backend in args.backend]
     if absent := set(args.backend or ()) - {engine.backend for engine in chosen}:
@@ -74,6 +76,18 @@ def run(args: argparse.Namespace) -> int:
         if headroom_db is not None:
             console.say(f"fp16 headroom: {headroom_db:.0f} dB")
     return 0 if passed else 1
+
+
+def _on_mels(args: argparse.Namespace, bundle: Bundle) -> int:
+    """Importing torch takes seconds, in which other threads read the weights, start CUDA and load the engines."""
+    bundle.require_weights()  # A packed bundle is told so even where torch is not installed.
+    with ExitStack() as stack, ThreadPoolExecutor(2) as threads:
+        vocoders = (load(bundle.root, backend, args.device) for backend in dict.fromkeys(args.backend or [None]))
+        loading = threads.submit(lambda: [stack.enter_context(vocoder) for vocoder in vocoders])
+        reading = threads.submit(model_of, bundle)
+        from trtwave.cli import verify_mels
+
+        return verify_mels.run(args, bundle, reading.result(), loading.result)
 
 
 def _entry(engine: Engine, verdict: Verdict) -> dict[str, object]:

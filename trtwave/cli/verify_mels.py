@@ -3,11 +3,8 @@
 import argparse
 import math
 import warnings
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,17 +14,17 @@ import numpy as np
 from trtwave.audio.conventions import MelWarning, warn
 from trtwave.audio.wav import write_wav
 from trtwave.bundle.bundle import Bundle
+from trtwave.bundle.cases import Inputs
 from trtwave.cli import console
-from trtwave.cli.pipeline import Job, pipeline
+from trtwave.cli.pipeline import File, Job, pipeline
 from trtwave.cli.utterance_files import Utterance, UtteranceReader
 from trtwave.core.gpu import find_device
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
+from trtwave.models.interface import Model, Spec
 from trtwave.models.options import read_options
-from trtwave.models.registry import spec_of
-from trtwave.runtime.load import load
 from trtwave.runtime.vocoder import Vocoder
-from trtwave.verify.utterances import Comparer, Expected, Figures, torch_device
+from trtwave.verify.utterances import Comparer, Expected, Figures, filled, torch_device
 from trtwave.verify.verifier import threshold_of
 
 SAVED = 5
@@ -63,20 +60,26 @@ class Row(NamedTuple):
         return f"{self.file}[{self.utterance}]" if self.utterance else str(self.file)
 
 
-def run(args: argparse.Namespace, bundle: Bundle) -> int:
-    sigma = read_options(1, spec_of(bundle).sigma if args.sigma is None else args.sigma, 0, 0.0)[0].sigma
+class _Accepted(NamedTuple):
+    """An utterance that the model can take."""
+
+    file: File
+    name: str
+    inputs: Inputs
+    frames: int
+
+
+def run(args: argparse.Namespace, bundle: Bundle, model: Model[Spec], loaded: Callable[[], list[Vocoder]]) -> int:
+    """`loaded` waits for the engines."""
+    sigma = read_options(1, model.spec.sigma if args.sigma is None else args.sigma, 0, 0.0)[0].sigma
     if args.save_audio:  # Neither a missing rate nor a wrong path may wait for the last file.
         rate = bundle.sample_rate
         args.save_audio.mkdir(parents=True, exist_ok=True)
-    progress, engines = console.ConsoleProgress(), []
-    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
-        loading = thread.submit(Comparer, bundle, torch_device(find_device(args.device)), sigma)
-        for backend in dict.fromkeys(args.backend or [None]):
-            vocoder = stack.enter_context(load(bundle.root, backend, args.device))
-            engines.append(Checked(vocoder, threshold_of(bundle, vocoder) if args.min_snr is None else args.min_snr))
-        comparer, read = loading.result(), UtteranceReader.of(vocoder, args, args.mel, {})
-        rows = _rows(args.mel, read, comparer, engines, progress)
-        saved = _save(args.save_audio, rate, rows, read, comparer, progress) if args.save_audio else []
+    comparer, progress = Comparer(model, torch_device(find_device(args.device)), sigma), console.ConsoleProgress()
+    engines = [Checked(each, threshold_of(bundle, each) if args.min_snr is None else args.min_snr) for each in loaded()]
+    read = UtteranceReader.of(engines[0].vocoder, args, args.mel, {})
+    rows = _rows(args.mel, read, comparer, engines, progress)
+    saved = _save(args.save_audio, rate, rows, read, comparer, progress) if args.save_audio else []
     failed = [row for row in rows if row.figures.failure]
     if args.json:
         described = [{"engine": each.label, "device": each.place, "min_snr": each.min_snr} for each in engines]
@@ -105,25 +108,42 @@ def _rows(
             refuse(path, "", error)
             return []
 
-    def expect(path: Path, utterance: Utterance) -> Expected | None:
+    def check(path: Path, utterance: Utterance) -> Inputs | None:
         warn(utterance.doubt, TrtwaveWarning)
         try:
-            return comparer.expected(utterance.inputs)
+            return comparer.checked(utterance.inputs)
         except InputError as error:
             refuse(path, utterance.name, error)
             return None
 
-    def compare(path: Path, utterance: str, expected: Expected) -> None:
+    def launch(run: Sequence[_Accepted]) -> list[Job]:
+        try:
+            wait = comparer.launch([each.inputs for each in run])
+        except InputError as error:
+            for each in run:
+                refuse(each.file.path, each.name, error)
+            return []
+        return [Job(each.file, partial(compare, each, wait, index)) for index, each in enumerate(run)]
+
+    def compare(utterance: _Accepted, wait: Callable[[int], Expected], index: int) -> None:
+        expected = wait(index)
         for engine in engines:
-            rows.append(Row(path, utterance, engine, comparer.compare(engine.vocoder, expected, engine.min_snr)[0]))
+            figures, _ = comparer.compare(engine.vocoder, expected, engine.min_snr)
+            rows.append(Row(utterance.file.path, utterance.name, engine, figures))
 
     with pipeline(f"Verifying {len(paths):,} {'file' if len(paths) == 1 else 'files'}", len(paths), progress) as files:
         warnings.simplefilter("ignore", MelWarning)  # Each mel has been judged whole.
-        for file, utterances in chain.from_iterable(files.read(paths, read)):
-            for utterance in utterances:
-                if expected := files.now(file, partial(expect, file.path, utterance)):
-                    files.catch_up(1)
-                    files.later([Job(file, partial(compare, file.path, utterance.name, expected))])
+        for group in files.read(paths, read, lambda found: sum(each.frames for each in found) / comparer.room):
+            accepted = (
+                _Accepted(file, each.name, inputs, each.frames)
+                for file, utterances in group
+                for each in utterances
+                if (inputs := files.now(file, partial(check, file.path, each)))
+            )
+            for run in filled(accepted, lambda each: each.frames / comparer.room):
+                jobs = files.now(run[0].file, partial(launch, run)) or []
+                files.catch_up(len(jobs))
+                files.later(jobs)
     if files.status:
         raise TrtwaveError("The verification is incomplete.")
     order = {path: index for index, path in enumerate(paths)}
@@ -140,7 +160,8 @@ def _save(
     with progress.step("Saving the worst", len(worst)) as advance, warnings.catch_warnings(action="ignore"):
         for rank, (row, engine) in enumerate(worst, 1):
             stem = "-".join(filter(None, [str(rank), row.file.stem[:48], row.utterance[:48]]))
-            for expected in (comparer.expected(each.inputs) for each in read(row.file) if each.name == row.utterance):
+            for utterance in (each for each in read(row.file) if each.name == row.utterance):
+                expected = comparer.launch([comparer.checked(utterance.inputs)])(0)
                 _, audio = comparer.compare(engine.vocoder, expected, engine.min_snr)
                 reference = expected.case.audio[0] if np.isfinite(expected.case.audio).all() else None
                 for kind, sound in (("reference", reference), ("engine", audio)):

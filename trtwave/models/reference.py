@@ -11,6 +11,8 @@ from torch import nn
 
 from trtwave.core.arrays import Array
 
+_IEEE, _NO_TF32 = ("fp32_precision", "ieee"), ("allow_tf32", False)
+
 
 class Vocoding(nn.Module):
     """`forward` takes an engine's inputs by name, each with a batch axis, and gives the audio [B, hop * T]."""
@@ -33,6 +35,12 @@ class Vocoding(nn.Module):
 
 class Reference(Vocoding):
     """A model as its authors define it."""
+
+    gap: int | None = None
+    """The frames of zeros that keep apart utterances laid end to end, if every convolution that pads reads zeros there.
+
+    None if that would not give each one's own audio.
+    """
 
     def placed(self, device: torch.device | str, dtype: torch.dtype | None) -> Self:
         """Ready for inference. On the CPU in float32 it shares the model's memory."""
@@ -66,10 +74,18 @@ def without_onednn() -> AbstractContextManager[None]:
 
 @contextmanager
 def exact_cudnn(enabled: bool = True) -> Iterator[None]:
-    """Convolutions without TF32. `cudnn.flags` raises once a program has set `fp32_precision`, as torch 2.9 advises."""
+    """Convolutions and products without TF32, which NVIDIA's containers turn on for both.
+
+    `cudnn.flags` would raise once a program has set `fp32_precision`, as torch 2.9 advises.
+    """
     cudnn: Any = torch.backends.cudnn
-    exact = (cudnn.conv, "fp32_precision", "ieee") if torch.__version__ >= "2.9" else (cudnn, "allow_tf32", False)
-    with setting(cudnn, "enabled", enabled), setting(cudnn, "benchmark", False), setting(*exact):
+    conv, exact = (cudnn.conv, _IEEE) if torch.__version__ >= "2.9" else (cudnn, _NO_TF32)
+    with (
+        setting(cudnn, "enabled", enabled),
+        setting(cudnn, "benchmark", False),
+        setting(conv, *exact),
+        setting(torch.backends.cuda.matmul, *exact),
+    ):
         yield
 
 

@@ -103,6 +103,12 @@ def load_checkpoint(source: object, **hints: Any) -> Model[Spec]:
         return _read(contents, given, beside=path)
 
 
+def model_of(bundle: Bundle) -> Model[Spec]:
+    """A bundle's model, to run. `load_checkpoint` also gives the facts and further files that a rebuild needs."""
+    with about(bundle.weights):
+        return _read(read_contents(bundle.weights), Hints())
+
+
 def file_in(path: Path) -> Path:
     """A folder in the layout of the transformers library stands for its weights."""
     with suppress(OSError):  # Opening the path itself then says what is wrong with it.

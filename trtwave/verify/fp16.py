@@ -6,15 +6,15 @@ every GPU. Here each result is rounded to fp16. A convolution sums in fp32 and r
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.linalg import vector_norm
+from torch.nn import functional
 
 from trtwave.bundle.cases import Case, Inputs
 from trtwave.bundle.scoring import score
@@ -23,10 +23,18 @@ from trtwave.errors import BuildError
 from trtwave.models.deployable import layers
 from trtwave.models.interface import Model, Spec
 from trtwave.models.reference import setting
-from trtwave.verify.unplanned import unplanned
+from trtwave.verify.unplanned import Gaps, Unplanned
 
 FP16_MAX = 65504.0
-_WITHIN_ONE = torch.tanh, torch.sigmoid
+_NO_NEW_PEAK = {
+    torch.tanh,
+    torch.sigmoid,
+    functional.pad,
+    torch.transpose,
+    Tensor.transpose,
+    Tensor.reshape,
+    Tensor.__getitem__,
+}
 
 
 class Headroom(NamedTuple):
@@ -34,6 +42,14 @@ class Headroom(NamedTuple):
 
     peak: float
     layer: str
+
+    @classmethod
+    def of(cls, peaks: NDArray[np.float32], layers: Sequence[str]) -> Self:
+        """From the peak of each result, in the order of their computation, and the layer that gave each."""
+        # Everything after an overflow is infinite or NaN too, so only the first says where the fault is.
+        past = np.flatnonzero(~(peaks <= FP16_MAX))
+        index = int(past[0] if past.size else peaks.argmax())
+        return cls(float(peaks[index]), layers[index])
 
     @property
     def overflows(self) -> bool:
@@ -62,13 +78,17 @@ class HalfModel:
     def __call__(self, inputs: Inputs) -> tuple[NDArray[np.float32], Headroom]:
         with _Meter(self._running) as meter:
             audio = self._module.infer(**inputs)
-        return audio, meter.headroom()
+        return audio, Headroom.of(torch.cat(meter.peaks).cpu().numpy(), meter.layers)
 
-    def run(self, tensors: Mapping[str, Tensor]) -> tuple[Tensor, Headroom]:
-        """For a batch that is on the model's device already, since a copy would wait for the GPU's earlier work."""
-        with _Meter(self._running) as meter:
+    def launch(self, tensors: Mapping[str, Tensor], gaps: Gaps | None) -> tuple[Tensor, Tensor, list[str]]:
+        """For inputs on the model's device, without waiting for it: the audio, the peaks and their layers.
+
+        The peaks have a row for each result. With gaps there is a column for each frame, and otherwise only one.
+        """
+        in_fp32 = setting(torch.backends.cuda.matmul, "allow_fp16_reduced_precision_reduction", False)
+        with in_fp32, _Meter(self._running, gaps) as meter:
             audio = self._module(**tensors)
-        return audio, meter.headroom()
+        return audio, torch.stack(meter.peaks), meter.layers
 
 
 def check_fp16(model: Model[Spec], golden: Sequence[Case], min_snr: float, progress: Progress = SILENT) -> Headroom:
@@ -90,45 +110,36 @@ def _named(running: list[str], name: str, forward: Callable[..., Any], /, *args:
         running.pop()
 
 
-class _Meter(TorchFunctionMode):
+class _Meter(Unplanned):
     """Records the peak of every fp16 result, before rounding where that is known, with the layer that is running."""
 
-    def __init__(self, running: Sequence[str]) -> None:
-        super().__init__()
+    def __init__(self, running: Sequence[str], gaps: Gaps | None = None) -> None:
+        super().__init__(gaps)
         self._running = running
-        self._layers: list[str] = []
-        self._ranges: list[Tensor] = []
+        self.layers: list[str] = []
+        self.peaks: list[Tensor] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        if func in (torch.conv1d, torch.conv_transpose1d) and _is_half(args[0]):
-            self._record(wide := _in_fp32(func, args, kwargs or {}))
+        # A GPU's own fp16 convolution sums in fp32. The CPU's need not, and is slow.
+        if func in (torch.conv1d, torch.conv_transpose1d) and _is_half(args[0]) and args[0].is_cpu:
+            wide = super().__torch_function__(func, types, [x.float() if _is_half(x) else x for x in args], kwargs)
+            self._record(wide)
             return wide.half()
-        result = unplanned(func, args, kwargs or {})
-        if _is_half(result) and result._base is None and func not in _WITHIN_ONE:
+        result = super().__torch_function__(func, types, args, kwargs)
+        if _is_half(result) and func not in _NO_NEW_PEAK:
             self._record(args[0] if func in (Tensor.to, Tensor.half) else result)
         return result
 
     def _record(self, values: Tensor) -> None:
         if values.numel():
-            self._layers.append(self._running[-1])
-            self._ranges += values.aminmax()
-
-    def headroom(self) -> Headroom:
-        peaks = torch.stack(self._ranges).float().abs().view(-1, 2).amax(1).cpu().numpy()
-        # Everything after an overflow is infinite or NaN too, so only the first says where the fault is.
-        past = np.flatnonzero(~(peaks <= FP16_MAX))
-        index = int(past[0] if past.size else peaks.argmax())
-        return Headroom(float(peaks[index]), self._layers[index])
-
-
-def _in_fp32(convolve: Callable[..., Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
-    """Sums an fp16 convolution in fp32. TF32 holds every fp16 value, so a GPU may use it here and round nothing."""
-    # A build runs this on the CPU in the user's process, where the setting is theirs, and reading it may even raise.
-    with setting(torch.backends.cuda.matmul, "allow_tf32", True) if args[0].is_cuda else nullcontext():
-        wide: Tensor = unplanned(convolve, [each.float() if _is_half(each) else each for each in args], kwargs)
-    return wide
+            # Over the channels. The norm is a single launch on a GPU, and slow on the CPU.
+            peaks = (
+                values.abs().amax(1).float() if values.is_cpu else vector_norm(values, math.inf, 1, dtype=torch.float)
+            )
+            self.peaks.append(peaks.reshape(self.gaps.total if self.gaps else 1, -1).amax(1))
+            self.layers.append(self._running[-1])
 
 
 def _is_half(value: object) -> bool:

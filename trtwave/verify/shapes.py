@@ -17,7 +17,7 @@ from trtwave.bundle.shapes import Shape
 from trtwave.core.arrays import Array
 from trtwave.core.gpu import Gpu
 from trtwave.models.interface import Input, Spec
-from trtwave.models.registry import load_checkpoint, spec_of
+from trtwave.models.registry import model_of, spec_of
 from trtwave.models.workload import shortest_checked
 
 PERIOD = 61
@@ -80,14 +80,19 @@ def pytorch_reference(bundle: Bundle, gpu: Gpu | None) -> Vocode | None:
     try:
         import torch
 
-        model = load_checkpoint(bundle.weights)
+        from trtwave.models.reference import exact_cudnn
+        from trtwave.verify.unplanned import Unplanned
+
+        model = model_of(bundle)
     except ImportError:  # A decoder needs onnx too.
         return None
 
     def vocode(**inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         if gpu is not None and torch_has_cuda():
             try:
-                return model.reference(f"cuda:{gpu.index}").infer(**inputs)
+                reference = model.reference(f"cuda:{gpu.index}")
+                with exact_cudnn(enabled=False), Unplanned():
+                    return reference.infer(**inputs)
             except RuntimeError:
                 pass  # This torch has no kernels for the GPU, or its memory is full, so the CPU is used.
             finally:

@@ -1,31 +1,60 @@
-"""Steers torch's own convolutions, which stand in for cuDNN's, around their two slow cases.
+"""Runs models with torch's own convolutions in place of cuDNN's, on one utterance or on several that lie end to end.
 
 cuDNN plans every convolution anew for each length, which takes several times as long as running it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from trtwave.models.reference import exact_cudnn
 
 
+class Gaps(NamedTuple):
+    """The frames that part the utterances of one input."""
+
+    frames: Tensor
+    total: int
+    """All of the input's frames."""
+
+
 class Unplanned(TorchFunctionMode):
+    """Avoids the two slow cases of torch's convolutions. One that pads reads the gaps as zeros, as it does the ends."""
+
+    def __init__(self, gaps: Gaps | None = None) -> None:
+        super().__init__()
+        self.gaps = gaps
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        return unplanned(func, args, kwargs or {})
+        kwargs = kwargs or {}
+        if func is torch.conv1d:
+            return self._conv1d(*args, **kwargs)
+        if func is torch.conv_transpose1d and kwargs.get("groups", args[6] if len(args) > 6 else 1) > 1:
+            with exact_cudnn():  # torch would run each group by itself.
+                return func(*args, **kwargs)
+        return func(*args, **kwargs)
 
-
-def unplanned(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Calls any function of torch as `Unplanned` would. Other modes call this, which is quicker than nesting them."""
-    if func is torch.conv1d and len(args) > 2 and args[2] is not None:
+    def _conv1d(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        stride, padding, dilation = (each if isinstance(each, int) else each[0] for each in (stride, padding, dilation))
+        if self.gaps and padding:
+            x.unflatten(2, (self.gaps.total, -1)).index_fill_(2, self.gaps.frames, 0)
+        if bias is None or dilation == 1 or groups > 1:
+            return torch.conv1d(x, weight, bias, stride, padding, dilation, groups)
         # With a dilation, torch would fill in the bias by one launch for each channel.
-        signal, weight, bias, *settings = args
-        return func(signal, weight, None, *settings, **kwargs).add_(bias.unsqueeze(1))
-    if func is torch.conv_transpose1d and kwargs.get("groups", args[6] if len(args) > 6 else 1) > 1:
-        with exact_cudnn():  # torch would run each group by itself.
-            return func(*args, **kwargs)
-    return func(*args, **kwargs)
+        taps = functional.unfold(x.unsqueeze(2), (1, weight.shape[2]), (1, dilation), (0, padding), (1, stride))
+        return torch.baddbmm(bias.unsqueeze(1), weight.flatten(1).expand(len(x), -1, -1), taps)

@@ -15,7 +15,7 @@ from trtwave.bundle.shapes import Shape
 from trtwave.core.gpu import Gpu
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import BuildError, EngineError, InputError, TrtwaveWarning
-from trtwave.models.registry import load_checkpoint
+from trtwave.models.registry import model_of
 from trtwave.runtime import selection, verification
 from trtwave.runtime.inputs import EngineForm
 from trtwave.runtime.load import load_engine
@@ -103,7 +103,7 @@ class Verifier:
 
         threshold = widened[0].min_snr if self._min_snr is None else self._min_snr
         try:
-            return verdicts, check_fp16(load_checkpoint(bundle.weights), bundle.golden, threshold, self._progress).db
+            return verdicts, check_fp16(model_of(bundle), bundle.golden, threshold, self._progress).db
         except BuildError as error:
             failed = partial(msgspec.structs.replace, status="failed", reason=str(error).rstrip("."))
             return [(engine, failed(verdict) if engine in widened else verdict) for engine, verdict in verdicts], None

@@ -14,7 +14,7 @@ from trtwave.graph import ops
 from trtwave.graph.graph import Graph, Op
 from trtwave.graph.passes.anti_aliased import spelt_out
 from trtwave.graph.precision import halved, split
-from trtwave.models.deployable import Deployable
+from trtwave.models.deployable import Deployable, buffer
 from trtwave.models.reference import Reference
 
 
@@ -44,14 +44,17 @@ class _Layer(nn.Module):
     def __init__(self, op: Op, half: bool, in_halves: bool) -> None:
         super().__init__()
         self.op, self.rounds, self.in_halves = op, half, in_halves
+        # As buffers, the weights move with the module, and no call has to copy them.
+        self._buffers.update({name: buffer(np.asarray(weight)) for name, weight in op.weights.items()})
 
     def forward(self, *inputs: Tensor) -> Tensor:
+        op = replace(self.op, **self._buffers)  # type: ignore[arg-type]
         if not self.rounds:
-            return self.op.compute(*inputs)
+            return op.compute(*inputs)
         operands = [each.half().float() for each in inputs]
         if self.in_halves:
             operands[0] += (inputs[0] - operands[0]).half()
-        return self.op.compute(*operands).half().float()
+        return op.compute(*operands).half().float()
 
 
 class DeployableDecoder(Deployable):

@@ -175,10 +175,9 @@ class Decoder(Model[DecoderSpec]):
         return [*listing.listing(self.graph), "", "Steps of the cuda engine (group.lane)", *steps]
 
     def reference(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> SourceReference:
-        """The module, or else the ONNX model, which runs on the CPU in fp32 wherever its inputs are."""
+        """The module, or else the ONNX model, which computes in fp32 whatever `dtype` is."""
         if self.call is None:
-            reference = OnnxReference(self._session, self.imported.given, self.imported.noise, self.spec.hop)
-            return reference.placed(device, dtype)
+            return OnnxReference(self.imported, lambda: self._session, self.spec.hop).placed(device, dtype)
         return self._of_module(ModuleReference, self.call, device, dtype)
 
     def peer(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> Reference:

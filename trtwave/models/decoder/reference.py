@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from trtwave.graph.importer.binding import Binding, Draw
 from trtwave.graph.importer.source import Session
+from trtwave.graph.importer.walk import Imported
+from trtwave.models.decoder.onnx_in_torch import TorchSession
 from trtwave.models.decoder.trace import Call
 from trtwave.models.reference import Reference
 
@@ -40,14 +43,29 @@ class SourceReference(Reference):
 
 
 class OnnxReference(SourceReference):
-    """ONNX Runtime computes it on the CPU in fp32, wherever the inputs are."""
+    """On a GPU torch computes it, if it can. Otherwise ONNX Runtime does, on the CPU."""
 
-    def __init__(self, session: Session, given: Sequence[Binding], noise: Sequence[Draw], hop: int) -> None:
-        super().__init__(given, noise, hop)
-        self.session = session
+    def __init__(self, imported: Imported, session: Callable[[], Session], hop: int) -> None:
+        super().__init__(imported.given, imported.noise, hop)
+        self.source, self.session = imported.runnable, session
+        self.in_torch: TorchSession | None = None
+
+    def placed(self, device: torch.device | str, dtype: torch.dtype | None) -> Self:
+        if torch.device(device).type != "cpu":
+            self.use_torch(device)
+        return super().placed(device, dtype)
+
+    def use_torch(self, device: torch.device | str) -> None:
+        with suppress(NotImplementedError):
+            self.in_torch = TorchSession(self.source, torch.device(device))
 
     def run(self, given: Mapping[str, Tensor], noise: Mapping[str, Tensor]) -> Tensor:
-        (audio,) = self.session.run({name: tensor.cpu().numpy() for name, tensor in (*given.items(), *noise.items())})
+        feeds = {**given, **noise}
+        if self.in_torch:
+            with suppress(NotImplementedError):
+                return self.in_torch.run(feeds).to(self.like)
+            self.in_torch = None
+        (audio,) = self.session().run({name: tensor.cpu().numpy() for name, tensor in feeds.items()})
         return torch.from_numpy(audio).to(self.like)
 
 

@@ -1,5 +1,7 @@
 """WaveGlow inference in plain PyTorch. It uses no rewrite, because it is what the rewrites are judged by."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -55,6 +57,8 @@ class WaveGlowReference(Reference):
         self.upsample = nn.ConvTranspose1d(spec.bands, spec.bands, spec.upsample_kernel, spec.hop, device="meta")
         assign(self.upsample, *model.conv("upsample"))
         self.flows = nn.ModuleList(ReferenceFlow(model, k) for k in range(len(spec.flows)))
+        if spec.period == 1:
+            self.gap = max(spec.window - 1, math.ceil(spec.kernel // 2 * max(spec.dilations) / spec.phases))
 
     def blocks(self) -> list[nn.Module]:
         return list(self.flows)
