@@ -14,6 +14,7 @@ from trtwave.graph.graph import Graph, Op, Signal
 from trtwave.graph.precision import in_flow
 from trtwave.lowering import mixes
 from trtwave.lowering.convolutions import lower_conv, lower_transposed, product, with_exact_weights
+from trtwave.lowering.lookups import lower_after_lookup
 from trtwave.lowering.steps import (
     AUDIO_TAPS,
     CELL,
@@ -76,14 +77,8 @@ class _Fuser:
         if _is_linear_layer(op, self.graph):
             return self.values.get(op.name) or self._linear_layers(op.inputs[0])[op.name]
         signal, lookup = self.graph.signals[op.name], self._private_step(op.inputs[0], Kind.EMBED)
-        if (
-            lookup
-            and signal.rate
-            and (op.weight.shape[2], op.stride, op.padding, op.depthwise) == (1, 1, (0, 0), False)
-        ):
-            tables = lookup.weight @ op.weight[:, :, 0].T
-            tables[0] += op.bias
-            return replace(lookup, name=op.name, result=signal, weight=tables)
+        if lookup and signal.rate and not op.depthwise:
+            return lower_after_lookup(op, lookup, signal)
         return lower_conv(op, self._input(op), signal)
 
     @lower.register
