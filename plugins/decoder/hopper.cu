@@ -1,7 +1,8 @@
 // The product for sm_90, with wgmma. kernels.cuh says what a product does.
 //
-// Warpgroups split the tile's rows. The weights stream through a ring in shared memory, a step to a slot, by bulk
-// copies. They depend on no kernel, so the ring fills while the kernel before is still running.
+// Warpgroups split the tile's rows, and its columns too if they are more than one wgmma's 256. The weights stream
+// through a ring in shared memory, a step to a slot, by bulk copies. They depend on no kernel, so the ring fills while
+// the kernel before is still running.
 //
 // Those copies are started by producer warps, which do nothing else, or by the computing warps in turn. Registers are
 // handed out as if every scheduler had a producer, so two thread blocks of two warpgroups get 96 a thread with one, and
@@ -50,7 +51,9 @@ namespace {
 template <int Rows, int Columns, int Consumers, int Slots, int ResidentBlocks, int Producers, int Batch = 1>
 class Wgmma {
   static_assert(Producers ? Slots % Producers == 0 && Slots > 2 * Batch : Batch == 1 && Slots <= 4 * Consumers);
-  static constexpr int kFragments = Rows / Consumers / 64, kStepCells = kGroupPlanes * Columns;
+  static constexpr int kAcross = Columns > 256 ? 2 : 1, kOwnColumns = Columns / kAcross;
+  static constexpr int kOwnRows = Rows * kAcross / Consumers, kFragments = kOwnRows / 64,
+                       kStepCells = kGroupPlanes * Columns;
 
   struct alignas(128) Ring {
     Cell steps[Slots][kStepCells];
@@ -67,12 +70,12 @@ class Wgmma {
   static constexpr int kWarps = 4 * Consumers, kThreads = 32 * kWarps, kBlockThreads = kThreads + 32 * Producers;
   static constexpr int kResidentBlocks = ResidentBlocks;
 
-  Sums<kFragments, 64, Columns> sums;
+  Sums<kFragments, 64, kOwnColumns> sums;
 
   __device__ __forceinline__ explicit Wgmma(const WeightStream& weights)
       : ring_(*reinterpret_cast<Ring*>(shared_cells)), weights_(weights), warp_(held(threadIdx.x / 32)) {
     sums.first_row = consumer_row() + warp_ % 4 * 16 + lane() / 4;
-    sums.first_plane = 0;
+    sums.first_plane = warp_ / 4 % kAcross * (kOwnColumns / kCellChannels);
   }
 
   __device__ __forceinline__ bool begin() {
@@ -102,7 +105,7 @@ class Wgmma {
   // An operand's registers cannot be written while a product reads them, so it is other warps that hide its time.
   template <class Compute>
   __device__ __forceinline__ void multiply(const Compute& compute, int planes) {
-    const Operand<kGroupPlanes * kMatrixCells> weights(ring_.steps[0], kMatrixCells);
+    const auto weights = own_weights();
     const uint32_t full = held(ring_.full[0].address());
     int plane = 0;
     pin_sums();
@@ -134,7 +137,7 @@ class Wgmma {
   template <int Planes>
   __device__ __forceinline__ void multiply_groups(const Window& window, int groups, int taps, int dilation) {
     Operand<kMatrixCells> inputs(shared_cells + window.at(0, consumer_row()), window.height);
-    const Operand<kGroupPlanes * kMatrixCells> weights(ring_.steps[0], kMatrixCells);
+    const auto weights = own_weights();
     const int to_next_group = held(kGroupPlanes * window.height - (taps - 1) * dilation), to_next_tap = held(dilation);
     const uint32_t full = held(ring_.full[0].address());
     taps = held(taps);
@@ -216,7 +219,12 @@ class Wgmma {
     copy_cells(ring_.steps[slot], weights_.first + step * weights_.pitch, kStepCells, ring_.full[slot]);
   }
 
-  __device__ __forceinline__ int consumer_row() const { return warp_ / 4 * (Rows / Consumers); }
+  __device__ __forceinline__ int consumer_row() const { return warp_ / 4 / kAcross * kOwnRows; }
+
+  // A warpgroup's columns of the first slot.
+  __device__ __forceinline__ Operand<kGroupPlanes * kMatrixCells> own_weights() const {
+    return {ring_.steps[0] + sums.first_plane * kGroupPlanes * kMatrixCells, kMatrixCells};
+  }
 
   __device__ __forceinline__ void pin_sums() {
 #pragma unroll
@@ -236,11 +244,17 @@ using WithProducer = Wgmma<Rows, Columns, 2, Slots, ResidentBlocks, 1>;
 template <int Rows, int Columns, int Slots, int ResidentBlocks = 2>
 using WithoutProducer = Wgmma<Rows, Columns, 2, Slots, ResidentBlocks, 0>;
 
+template <int Columns, int Slots>
+using TwoAcross = Wgmma<128, Columns, 4, Slots, 1, 0>;
+
 }  // namespace
 
 // Two thread blocks in a multiprocessor hide each other's loads and epilogues, and that is worth more than a deep ring
 // or a tall tile. Only plain chains have the registers to spare for a producer. The costs are fitted to
 // every tile's time on the layers of six decoders, at five lengths each.
+//
+// A residual unit of DAC stores its result twice, as it is and through Snake. Taking the Snake as the next unit loads
+// its tile halves that traffic, and was 4% slower.
 std::vector<Tactic> hopper_tactics() {
   const std::vector single{
       convolutions<WithoutProducer<128, 192, 4>>(385),   convolutions<WithoutProducer<128, 128, 5>>(280),
@@ -266,8 +280,10 @@ std::vector<Tactic> hopper_tactics() {
       joined({chains<WithProducer<128, 128, 4>, kPlainLinks>(8), chains<WithProducer<256, 64, 8>, kPlainLinks>(36),
               chains<WithProducer<512, 32, 8>, kPlainLinks>(64), chains<WithProducer<512, 16, 8>, kPlainLinks>(64)},
              tall);
-  const auto large = joined(medium, {chains<WithProducer<128, 256, 4, 1>, kPlainLinks>(0),
-                                     chains<WithoutProducer<128, 256, 4, 1>, kAnyLinks>(4)});
+  const auto large =
+      joined(medium, {chains<TwoAcross<384, 4>, kSnakeLinks>(0), chains<TwoAcross<384, 3>, kSnakeLinks>(0),
+                      chains<WithProducer<128, 256, 4, 1>, kPlainLinks>(0),
+                      chains<WithoutProducer<128, 256, 4, 1>, kAnyLinks>(4)});
   return {
       {{kWgmmaUnfused, "wgmma_unfused", false, false}, single, {}},
       {{kWgmmaSmall, "wgmma_small", false, false}, single, small},

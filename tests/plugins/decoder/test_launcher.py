@@ -80,6 +80,11 @@ def test_snake_and_depthwise_taps_are_fused_into_chains(hopper, depthwise, steps
     assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == steps - 2
 
 
+def test_a_unit_of_384_channels_is_one_launch(hopper):
+    library, _ = library_of(hopper.path, graphs.codec(768, (2,)))
+    assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == 3
+
+
 def test_separable_units_are_one_chain_whatever_their_activations(hopper):
     library, _ = library_of(hopper.path, graphs.separable(44))
     assert library.launches(UNFUSED, HOPPER_BYTES) - library.launches(LARGE, HOPPER_BYTES) == 3
