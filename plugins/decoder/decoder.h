@@ -83,7 +83,7 @@ enum {
   TRTWAVE_POINTWISE, /* mix * factor + residual; with a stride, that many rows side by side */
   TRTWAVE_ANTIALIAS, /* Snake of the mix at twice its rate, between two filters */
   TRTWAVE_NORMALISE, /* the coefficients that turn the mix's sum into instance_norm(mix) * factor + residual */
-  TRTWAVE_AUDIO      /* function(convolution(mix)), with one channel, up to 8 taps, and in fp32. It is the last step */
+  TRTWAVE_AUDIO      /* function(convolution(mix)), with one channel, up to 8 taps and 22 bits. It is the last step */
 };
 
 typedef struct {

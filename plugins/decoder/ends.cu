@@ -1,5 +1,6 @@
 // The kernels that read a segment's inputs, and that make its audio.
 #include "common/audio.cuh"
+#include "common/mma.cuh"
 #include "common/noise.cuh"
 #include "decoder/tactics.h"
 #include "decoder/tile.cuh"
@@ -88,50 +89,74 @@ __global__ __launch_bounds__(kReadingRows) void embed_codes(const __grid_constan
   if (plane == 0) range.report(jobs.segments.outcomes[tile.segment], job.reports_range);
 }
 
-constexpr int kAudioWarps = 4, kAudioThreads = 32 * kAudioWarps;
+constexpr int kAudioThreads = 128;
 
-// The warps split the planes. A lane works out each tap's product with a few rows, and a thread for each sample then
-// gathers its taps from every warp. The tile's last rows only supply the others' taps.
-__global__ __launch_bounds__(kAudioThreads, 3) void convolve_to_audio(const __grid_constant__ Jobs<Audio> jobs) {
-  __shared__ float products[kAudioWarps][kAudioTaps][kAudioThreads];
+// Works out each tap's product with each row of the tile, and a thread for each sample then gathers its taps. The
+// tile's last rows only supply the others' taps.
+//
+// The products are a tensor core's, with nearly fp32's precision: its 16 rows are the weights of the 8 taps and then
+// their rounding errors, and a mix that is not stored as it is goes through twice, as its value and its rounding error.
+// The order of the channels is free, so lane 4 r + q brings the whole cell of plane q, for row r and for tap r.
+template <bool AsStored>
+__global__ __launch_bounds__(kAudioThreads,
+                             AsStored ? 8 : 3) void convolve_to_audio(const __grid_constant__ Jobs<Audio> jobs) {
+  constexpr int kFragments = 32 / kMatrixCells;  // in a warp's rows
+  __shared__ __align__(8) float products[kAudioTaps][kAudioThreads + kMatrixCells];
   const Audio& job = jobs.each[0];
+  const Mix& mix = job.mix;
   const Tile tile(jobs.segments, job);
   await_kernel_before();
   if (tile.empty()) return;
-  const int warp = threadIdx.x / 32, row = tile.rows.start + threadIdx.x;
-  // A warp takes its planes one after the other, so it asks for the later ones now, a line of L2 for each lane.
-  for (int plane = warp + kAudioWarps * (1 + lane() / 16); plane < job.mix.planes; plane += 2 * kAudioWarps) {
-    const int ahead = max(unpadded(job.mix, tile, tile.rows.start + lane() % 16 * kMatrixCells), 0);
-    prefetch_to_l2(cell_of(job.mix.terms[0], tile, plane, ahead));
+  const int warp_row = threadIdx.x - lane(), tap = lane() / 4, first_row = tile.rows.start + warp_row + lane() / 4;
+  // A warp takes four planes at a time, so it asks for the later ones now, a line of L2 for each lane.
+  for (int plane = kGroupPlanes + lane() / 4; plane < mix.planes; plane += 8) {
+    const int ahead = max(unpadded(mix, tile, tile.rows.start + warp_row + quad_lane() * kMatrixCells), 0);
+    prefetch_to_l2(cell_of(mix.terms[0], tile, plane, ahead));
   }
-  float taps[kAudioWarps][kAudioTaps] = {};
+  float sums[kFragments][4] = {};
 #pragma unroll 1
-  for (int plane = warp; plane < job.mix.planes; plane += kAudioWarps) {
-    Values x[kAudioWarps];
-    read_mix(x, job.mix, tile, plane, tile.rows.start + lane(), 32);
+  for (int group = 0; group < mix.planes; group += kGroupPlanes) {
+    const int plane = min(group + quad_lane(), mix.planes - 1);
+    Cell cells[2][kFragments];  // The second are the rounding errors.
+    if constexpr (AsStored) {
 #pragma unroll
-    for (int quad = 0; quad < kCellChannels * kAudioTaps / 4; ++quad) {
-      const float4 four = __ldg(job.weights + 1 + plane * kCellChannels * kAudioTaps / 4 + quad);
-      const float weights[] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-      for (int i = 0; i < 4 * kAudioWarps; ++i) {
-        const int place = 4 * quad + i % 4;
-        float& product = taps[i / 4][place % kAudioTaps];
-        product = fmaf(weights[i % 4], x[i / 4].at[place / kAudioTaps], product);
+      for (int i = 0; i < kFragments; ++i) {
+        const int row = unpadded(mix, tile, first_row + i * kMatrixCells);
+        cells[0][i] = load_if(row >= 0, cell_of(mix.terms[0], tile, plane, row));
       }
+    } else {
+      Values x[kFragments];
+      read_mix(x, mix, tile, plane, first_row, kMatrixCells);
+#pragma unroll
+      for (int i = 0; i < kFragments; ++i) cells[0][i] = x[i].cell(NoLeak{}), cells[1][i] = x[i].cell(RoundingError{});
+    }
+    Values weights;
+#pragma unroll
+    for (int i = 0; i < kCellChannels; ++i) {
+      if (plane == group + quad_lane())
+        weights.at[i] = __ldg(job.weights + (plane * kCellChannels + i) * kAudioTaps + tap);
+    }
+    const Cell high = weights.cell(NoLeak{}), low = weights.cell(RoundingError{});
+    const uint32_t taps[2][4] = {{high.x, low.x, high.y, low.y}, {high.z, low.z, high.w, low.w}};
+#pragma unroll
+    for (int i = 0; i < (AsStored ? 1 : 2) * kFragments; ++i) {
+      const Cell& cell = cells[i / kFragments][i % kFragments];
+      const uint32_t words[2][2] = {{cell.x, cell.y}, {cell.z, cell.w}};
+      portable::mma(sums[i % kFragments], taps[0], words[0]), portable::mma(sums[i % kFragments], taps[1], words[1]);
     }
   }
 #pragma unroll
-  for (int i = 0; i < kAudioWarps * kAudioTaps; ++i) {
-    products[warp][i % kAudioTaps][i / kAudioTaps * 32 + lane()] = taps[i / kAudioTaps][i % kAudioTaps];
+  for (int i = 0; i < kFragments; ++i) {
+    float* pair = &products[tap][warp_row + i * kMatrixCells + 2 * quad_lane()];
+    *reinterpret_cast<float2*>(pair) = {sums[i][0] + sums[i][2], sums[i][1] + sums[i][3]};
   }
   __syncthreads();
+  const int row = tile.rows.start + threadIdx.x;
   if (row >= tile.rows.stop) return;
   float sum[1] = {};
-  for (int tap = 0; tap < job.taps; ++tap) {
-    for (const auto& own : products) sum[0] += own[tap][threadIdx.x + tap * job.dilation];
-  }
-  activate(sum, job.function, {__ldg(job.weights)});
+#pragma unroll
+  for (int i = 0; i < kAudioTaps; ++i) sum[0] += i < job.taps ? products[i][threadIdx.x + i * job.dilation] : 0;
+  activate(sum, job.function, {__ldg(job.coefficients)});
   // A model that gives fewer samples than its frames hold is filled with silence.
   const int hop = job.tiling.rate;
   job.samples[tile.first_frame * hop + row] = row < tile.length(hop, job.result_extra) ? sum[0] : 0;
@@ -148,7 +173,8 @@ struct Samples {
 
 const Kernel<Reading> kReadingKernel{read_input, kReadingRows, kCellChannels, kReadingRows};
 const Kernel<Reading> kEmbeddingKernel{embed_codes, kReadingRows, kCellChannels, kReadingRows};
-const Kernel<Audio> kAudioKernel{convolve_to_audio, kAudioThreads, kCellChannels, kAudioThreads};
+const Kernel<Audio> kAudioKernel{convolve_to_audio<false>, kAudioThreads, kCellChannels, kAudioThreads};
+const Kernel<Audio> kStoredAudioKernel{convolve_to_audio<true>, kAudioThreads, kCellChannels, kAudioThreads};
 
 void write_audio(const Call& call, int hop, const float* audio, const Denoiser& denoiser, float* frames,
                  bool overlaps) {

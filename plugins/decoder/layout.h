@@ -58,6 +58,7 @@ struct Tiling {
   int before, after;  // rows beside those of the wanted frames
   int height;         // the rows that a tile gives
   bool untrimmed;     // every frame counts as wanted
+  bool backwards;     // Every other launch starts at the last tile, since what was written last is still in L2.
 
   // Over the height, it is the segment's first number.
   TRTWAVE_INLINE int64_t rows_before(const PlacedSegment& segment, int index) const {
@@ -179,7 +180,8 @@ struct Normalisation : Job {
 
 struct Audio : Job {
   Mix mix;
-  const float4* weights;  // the function's coefficients, whose shift is the bias, and then [channels][kAudioTaps]
+  const float4* coefficients;  // of the function, whose shift is the bias
+  const float* weights;        // [channels][kAudioTaps]
   float* samples;
   int taps, dilation, function, result_extra;
 };

@@ -41,7 +41,7 @@ void Pass::enqueue(const Launch& launch) {
       if (step.parts > 1) enqueue(launch, kPartsKernel);
       return enqueue(launch, kNormalisationKernel);
     case TRTWAVE_AUDIO:
-      return enqueue(launch, kAudioKernel);
+      return enqueue(launch, Table::is_as_stored(step.mix) ? kStoredAudioKernel : kAudioKernel);
   }
   require(false, "a step is of an unknown kind");
 }
@@ -78,7 +78,7 @@ void Pass::enqueue_dense(const Launch& launch) {
 template <class Kind>
 void Pass::enqueue(const Launch& launch, const Kernel<Kind>& kernel) {
   Jobs<Kind> jobs{call_.segments, {}};
-  Grid grid{dim3(1, launch.size()), kernel.threads, 0, 0, follows_kernel_ && plan_.tactic->overlaps()};
+  Grid grid{dim3(1, launch.size()), kernel.threads, 0, 0, launches_ > 0 && plan_.tactic->overlaps()};
   for (size_t i = 0; i < launch.size(); ++i) {
     Kind& job = jobs.each[i];
     grid.shared_bytes = std::max<unsigned>(grid.shared_bytes, bind(job, launch[i], kernel));
@@ -95,7 +95,7 @@ void Pass::enqueue(const Launch& launch, const Kernel<Kind>& kernel) {
     grid.shared_bytes = std::max<unsigned>(grid.shared_bytes, plan_.shared_bytes / (each + 1) + kReservedBytes);
   }
   queue_.launch(kernel.function, grid, jobs);
-  follows_kernel_ = true;
+  ++launches_;
 }
 
 Signal Pass::signal_at(int result) const {
@@ -142,7 +142,7 @@ Job Pass::job_of(int index, int height, int across) const {
   const Signal result = signal_at(kStepResults * index);
   Cell* second = step.split ? result.cells + int64_t(step.result.planes) * result.pitch
                             : signal_at(kStepResults * index + 1).cells;
-  return {{step.rate, step.extra, step.before, step.after, height, false},
+  return {{step.rate, step.extra, step.before, step.after, height, false, launches_ % 2 == 1},
           across,
           step.result.planes,
           result,
@@ -235,6 +235,7 @@ size_t Pass::bind(Audio& job, const Run& run, const Kernel<Audio>& kernel) const
   job = {job_of(run.first, kernel.rows - (step.taps - 1) * step.dilation, 1),
          mix_of(step.mix),
          constants_at<float4>(step.constants),
+         constants_at<float>(step.constants + kCellFloats),
          workspace_.audio,
          step.taps,
          step.dilation,

@@ -68,7 +68,7 @@ class Pass {
   const Workspace& workspace_;
   const Call& call_;
   Queue queue_;
-  bool follows_kernel_ = false;
+  int launches_ = 0;
 };
 
 }  // namespace trtwave::decoder

@@ -43,7 +43,7 @@ extern const Kernel<Pointwise> kPointwiseKernel;
 extern const Kernel<Convolution> kDepthwiseKernel;
 extern const Kernel<AntiAlias> kAntiAliasKernel;
 extern const Kernel<Normalisation> kPartsKernel, kNormalisationKernel;
-extern const Kernel<Audio> kAudioKernel;
+extern const Kernel<Audio> kAudioKernel, kStoredAudioKernel;  // for any mix, and for one that is its term as stored
 
 // Denoises the segments that ask for it, and writes every segment's audio.
 void write_audio(const Call& call, int hop, const float* audio, const Denoiser& denoiser, float* frames, bool overlaps);

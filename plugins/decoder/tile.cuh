@@ -17,8 +17,9 @@ struct Tile {
   // Whole warps construct it. It depends on no kernel.
   __device__ __forceinline__ Tile(const Segments& segments, const Job& job) : segment(0) {
     const Tiling& tiling = job.tiling;
-    const int number = blockIdx.x / job.across;
-    share = blockIdx.x - number * job.across;
+    const unsigned block = tiling.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    const int number = block / job.across;
+    share = block - number * job.across;
     const auto narrow = [&](int spacing) {
       const int index = segment + lane() * spacing;
       const bool begun = index < segments.count &&
@@ -91,17 +92,20 @@ struct Values {
     for (int i = 0; i < kCellChannels; ++i) at[i] = i < kCellChannels - 2 ? at[i + 2] : pair[i % 2];
   }
 
+  // `how` is a Leak, or asks for the rounding errors.
+  template <class How>
+  __device__ __forceinline__ Cell cell(const How& how) const {
+    return {to_stored(at, how), to_stored(at + 2, how), to_stored(at + 4, how), to_stored(at + 6, how)};
+  }
+
   // As one row of a plane of a job's results.
   __device__ __forceinline__ void store(const Job& job, const Tile& tile, int plane, int row) const {
-    const auto cell = [&](auto word) { return Cell{word(0), word(1), word(2), word(3)}; };
-    if (job.result.cells) {
-      tile.cells(job.result, plane)[row] = cell([&](int i) { return to_stored(at + 2 * i, job.result.leak); });
-    }
+    if (job.result.cells) tile.cells(job.result, plane)[row] = cell(job.result.leak);
     if (!job.second) return;
     const float4* snakes = job.snake + plane * kCellChannels / 2;
+    const auto snaked = [&](int i) { return to_stored(at + 2 * i, __ldg(snakes + i)); };
     tile.cells(job.second, job.result, plane)[row] =
-        job.snake ? cell([&](int i) { return to_stored(at + 2 * i, __ldg(snakes + i)); })
-                  : cell([&](int i) { return to_stored(at + 2 * i, RoundingError{}); });
+        job.snake ? Cell{snaked(0), snaked(1), snaked(2), snaked(3)} : cell(RoundingError{});
   }
 };
 

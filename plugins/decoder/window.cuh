@@ -78,8 +78,7 @@ __device__ __forceinline__ void leak_window(const Terms<Leaks>& terms, const Lea
     for (int term = 0; term < TRTWAVE_MAX_TERMS; ++term) {
       if (term < terms.count) sum.add(first[term * terms.spacing], terms.leak(term));
     }
-    const auto word = [&](int i) { return to_stored(sum.at + 2 * i, leak); };
-    shared_cells[target.at(plane, row)] = {word(0), word(1), word(2), word(3)};
+    shared_cells[target.at(plane, row)] = sum.cell(leak);
   }
 }
 

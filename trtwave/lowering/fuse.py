@@ -258,25 +258,18 @@ def _packed(parts: list[Mix], name: str) -> Mix:
 
 
 def _audio(mix: Mix, name: str) -> Step:
-    """The last convolution and what follows it stay in fp32. Any other ending gets a convolution of one tap."""
+    """The last convolution and what follows it keep fp32's precision. Any other ending gets a convolution of one tap."""
     result, last = mix.signal._replace(extra=mix.signal.extra + sum(mix.padding)), mix.whole
+    one, zero = np.ones((1, 1, 1), np.float32), np.zeros(1, np.float32)
+    one_tap = Step(Kind.AUDIO, name, result, weight=one, constants=(zero,))
+    if mix.norm or max(mix.padding) > 0:
+        return replace(one_tap, mix=mixes.readable(mix, name), epilogue=Mix(result, ()))
     is_plain = (
         last and (last.kind, last.stride, last.slope) == (Kind.DENSE, 1, 1) and not (last.factor or last.residual)
     )
-    if (
-        last
-        and last.mix
-        and is_plain
-        and last.span <= _MAX_AUDIO_SPAN
-        and last.taps <= AUDIO_TAPS
-        and max(mix.padding) <= 0
-        and not mix.norm
-    ):
+    if last and last.mix and is_plain and last.span <= _MAX_AUDIO_SPAN and last.taps <= AUDIO_TAPS:
         cropped = mixes.padded(last.mix, mix.padding, "constant", name)
         return replace(
             last, kind=Kind.AUDIO, result=result, mix=cropped, weight=last.weight[:1], snake=(), epilogue=mix
         )
-    one, zero = np.ones((1, 1, 1), np.float32), np.zeros(1, np.float32)
-    return Step(
-        Kind.AUDIO, name, result, mixes.readable(mix, name), weight=one, constants=(zero,), epilogue=Mix(result, ())
-    )
+    return replace(one_tap, mix=Mix(mix.signal, mix.terms, padding=mix.padding), epilogue=mix)

@@ -22,6 +22,7 @@ NONE = -1
 _NARROW_TILES = 16, 24, 32, 48
 _WIDE_TILES = (256, GROUP), (768, 2 * GROUP), (math.inf, 4 * GROUP)
 """Up to so many columns, the multiple that they are padded to. Wider tiles are quicker, if little of them is wasted."""
+_TOP_EXPONENT = 14
 _ALL_PLANES = range(2**15 - 1)
 _NO_MIX = Mix(Signal(0, 0), ())
 
@@ -125,7 +126,10 @@ def _constants_of(step: Step) -> list[Floats]:
         case Kind.AUDIO, (bias,), Mix() as after:
             coefficients = _coefficients(after, 1)[0]
             coefficients[1] += coefficients[0] * bias[0]
-            return [coefficients, _padded(_padded(step.weight[0], 0, CELL), 1, AUDIO_TAPS)]
+            # The kernel splits each weight into two fp16 numbers, and near the top of their range neither underflows.
+            exponent = _TOP_EXPONENT - np.frexp(np.abs(step.weight).max())[1]
+            coefficients[0] = np.ldexp(coefficients[0], -exponent)
+            return [coefficients, _padded(_padded(np.ldexp(step.weight[0], exponent), 0, CELL), 1, AUDIO_TAPS)]
     return []
 
 

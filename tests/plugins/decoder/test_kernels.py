@@ -19,6 +19,7 @@ from trtwave.core import driver
 from trtwave.core.gpu import find_gpu
 from trtwave.errors import EngineError
 from trtwave.graph import ops
+from trtwave.lowering.lower import lower
 from trtwave.models.native.launcher import FALLBACK_TACTIC
 from trtwave.models.noise import noise
 from trtwave.models.segment import DeviceBuffer, Segment
@@ -163,6 +164,41 @@ def test_the_input_is_not_rounded_to_fp16(engine):
     inputs = {"input0": 300 + random_inputs(graph, 50)["input0"]}
     with opened(engine, graph) as kernels:
         assert snr(exact(graph, inputs), run(kernels, graph, [inputs], FALLBACK_TACTIC)[0]) >= RANDOM_DB
+
+
+@pytest.mark.parametrize("gain", [1e-7, 1, 1e7])
+@pytest.mark.parametrize("ending", ["stored", "activated", "scaled"])
+def test_the_last_layer_has_nearly_fp32s_precision_at_any_scale(engine, ending, gain):
+    """The inputs are exact in fp16."""
+    b = graphs.Builder()
+    x = b.input(1 if ending == "scaled" else 44)
+    if ending == "scaled":
+        b.op(ops.Affine, x, np.float32([gain]), np.float32([0]))
+    else:
+        b.conv(b.activation(x, "elu") if ending == "activated" else x, 1, 7, gain=gain)
+        b.ops[-1].bias[...] *= gain
+    graph = b.graph()
+    inputs = {"input0": np.float32(np.float16(random_inputs(graph, 300)["input0"]))}
+    with opened(engine, graph) as kernels:
+        assert snr(exact(graph, inputs), run(kernels, graph, [inputs], FALLBACK_TACTIC)[0]) >= 110
+
+
+@pytest.mark.parametrize(("latents", "channels"), [(64, 25), (40, 40)])
+def test_wide_latents_of_narrow_codebooks_are_never_formed(engine, latents, channels):
+    """One latent is all but silent, and has large weights. Another is zero."""
+    b = graphs.Builder()
+    codes = b.input(3, limit=50)
+    x = b.conv(b.add(*(b.conv(b.embedded(codes, 8, k), latents) for k in range(3))), 16, 7, gain=0.6)
+    *projections, reader = (op for op in b.ops if isinstance(op, ops.Conv))
+    for values in (each for op in projections for each in (op.weight, op.bias)):
+        values[0] *= 1e-3
+        values[1] = 0
+    reader.weight[:, 0] *= 1e3
+    graph = b.audio(x)
+    assert lower(graph)[0].result.channels == channels
+    inputs = random_inputs(graph, 60)
+    with opened(engine, graph) as kernels:
+        assert snr(exact(graph, inputs), run(kernels, graph, [inputs], FALLBACK_TACTIC)[0]) >= 60
 
 
 def test_snake_is_accurate_for_large_arguments(engine):
