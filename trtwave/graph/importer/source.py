@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import networkx
 import numpy as np
 import onnx
 import onnx.inliner
@@ -186,6 +185,8 @@ def _sort(graph: onnx.GraphProto) -> None:
     makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     edges = [(makers[name], index) for index, node in enumerate(graph.node) for name in reads(node) if name in makers]
     if any(maker > reader for maker, reader in edges):
+        import networkx  # It takes half a second, and most files are sorted.
+
         order = networkx.DiGraph(edges)
         order.add_nodes_from(range(len(graph.node)))
         if not networkx.is_directed_acyclic_graph(order):
