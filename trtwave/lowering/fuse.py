@@ -258,7 +258,7 @@ def _packed(parts: list[Mix], name: str) -> Mix:
 
 
 def _audio(mix: Mix, name: str) -> Step:
-    """The last convolution and what follows it keep fp32's precision. Any other ending gets a convolution of one tap."""
+    """The last convolution and what follows it are never stored. Any other ending gets a convolution of one tap."""
     result, last = mix.signal._replace(extra=mix.signal.extra + sum(mix.padding)), mix.whole
     one, zero = np.ones((1, 1, 1), np.float32), np.zeros(1, np.float32)
     one_tap = Step(Kind.AUDIO, name, result, weight=one, constants=(zero,))
