@@ -1,7 +1,5 @@
 """`python -m trtwave`."""
 
-import sys
+from trtwave.cli.main import command
 
-from trtwave.cli.main import main
-
-sys.exit(main())
+command()

@@ -2,6 +2,7 @@ import io
 import json
 import os
 import shutil
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -78,6 +79,13 @@ def test_a_closed_pipe_ends_the_command_quietly(flags):
     with start_python("-m", "trtwave", "inspect", VERSION_1, *flags, stdout=writer) as command:
         os.close(writer)
         assert (command.stderr.read(), command.wait()) == ("", 141)
+
+
+@pytest.mark.parametrize(("word", "status", "printed"), [("--help", 0, "usage: trtwave verify"), ("absent", 2, "")])
+def test_verify_ends_quickly_with_its_output_and_its_status(word, status, printed):
+    with start_python("-m", "trtwave", "verify", word, stdout=subprocess.PIPE) as command:
+        assert command.stdout.read().startswith(printed)
+        assert command.wait() == status
 
 
 def test_a_name_that_the_locale_cannot_spell_is_escaped(monkeypatch, tmp_path):

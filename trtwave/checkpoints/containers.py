@@ -1,6 +1,7 @@
 """Opens a checkpoint in any container, which is told by its first bytes and never by its name."""
 
 import gzip
+import json
 import shutil
 import tarfile
 import tempfile
@@ -107,13 +108,24 @@ def _read_npy(member: IO[bytes]) -> Any:
 def _read_safetensors(path: Path) -> Contents:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            names = file.keys()
-            check_size(0, len(names))
-            tensors = {name: file.get_tensor(name) for name in names}
+            check_size(0, len(file.keys()))
+            floats = _float32_tensors(path)
+            tensors = {name: floats[name] if name in floats else file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             recorded = (file.metadata() or {}).get(METADATA_KEY)
     except safetensors.SafetensorError as error:
         raise ValueError(error) from None
     return Contents("safetensors", tensors, recorded)
+
+
+def _float32_tensors(path: Path) -> dict[str, Any]:
+    """Those of a file that `safe_open` has checked. It would hold the GIL while it copies them, and NumPy does not."""
+    with path.open("rb") as stream:
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        data = np.fromfile(stream, np.uint8)
+    tensors = {name: each for name, each in header.items() if name != "__metadata__" and each["dtype"] == "F32"}
+    return {
+        name: data[slice(*each["data_offsets"])].view("<f4").reshape(each["shape"]) for name, each in tensors.items()
+    }
 
 
 class _TarMember(tarfile.TarInfo):

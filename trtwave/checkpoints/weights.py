@@ -83,7 +83,11 @@ def digest(settings: str, weights: Weights) -> str:
 
 def as_half(weight: NDArray[np.float32], name: str) -> NDArray[np.float16]:
     """Rounds a weight to fp16, refusing one that would become infinite."""
+    check_fits_half(weight, name)
+    return weight.astype(np.float16)
+
+
+def check_fits_half(weight: NDArray[np.float32], name: str) -> None:
     peak, limit = float(np.maximum(weight.max(initial=0), -weight.min(initial=0))), float(np.finfo(np.float16).max)
     if not peak <= limit:
         raise InputError(f"The weights of {name} reach {peak:.3g}, and fp16 ends at {limit:.0f}. Use --precision fp32.")
-    return weight.astype(np.float16)

@@ -44,19 +44,30 @@ _YOUNG_OBJECTS = 50_000
 _BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
+def command() -> NoReturn:
+    """`main`, as a process of its own."""
+    # Garbage collection during imports and at exit would take a third of a short command.
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)
+    status = 1
+    if sys.argv[1:2] == ["verify"]:
+        # This runs after the other exit handlers. Taking torch apart object by object would add a third of a second.
+        atexit.register(lambda: os._exit(status))
+    status = main()
+    sys.exit(status)
+
+
 @unwinding_on_termination()
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 for success, 1 for a failed check or build, and 2 for bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale cannot spell is no failure.
-    if argv is None:
-        # We own the process. Garbage collection during imports and at exit would take a third of a short command.
-        gc.set_threshold(_YOUNG_OBJECTS)
-        atexit.register(gc.freeze)
     try:
-        with _warnings_as_lines():
-            status = _run(sys.argv[1:] if argv is None else argv)
-        sys.stdout.flush()
+        try:
+            with _warnings_as_lines():
+                return _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()
     except SystemExit as stop:  # argparse has printed the help, or a mistake in the arguments.
         return int(stop.code or 0)
     except TrtwaveError as error:
@@ -78,7 +89,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         console.error(f"This command needs the package {error.name}, which is not installed. Install it with pip.")
         return 1
-    return status
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trtwave.checkpoints.weights import as_half
+from trtwave.checkpoints.weights import check_fits_half
 from trtwave.core.precision import Precision
 from trtwave.graph.names import layer_name
 from trtwave.models.reference import Vocoding
@@ -46,7 +46,8 @@ class Deployable(Vocoding):
         for name, layer in layers(self) if precision == "fp16" else ():
             if isinstance(layer, Conv):
                 for key, weight in layer.named_buffers(recurse=False):
-                    setattr(layer, key, torch.from_numpy(as_half(weight.numpy(), name)))
+                    check_fits_half(weight.numpy(), name)
+                    setattr(layer, key, weight.half())  # NumPy rounds several times more slowly.
         return self.eval()
 
 
