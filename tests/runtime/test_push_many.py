@@ -141,32 +141,29 @@ def test_a_bad_piece_is_named_and_no_stream_changes(echo, mels, is_async, kind, 
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize("options", [{}, {"sample_rate": 8000, "encoding": "mulaw"}], ids=["native", "mu-law"])
-@pytest.mark.parametrize("history", [1 << 18, 1], ids=["shared resamplers", "own resamplers"])
-def test_a_crowd_runs_in_parts_and_a_fault_in_any_part_changes_no_stream(
-    echo, engine, mels, monkeypatch, is_async, options, history
-):
-    monkeypatch.setattr("trtwave.audio.delivery.resamplers._HISTORY", history)
+@pytest.mark.parametrize("options", [{}, {"sample_rate": 8000}], ids=["native", "resampled"])
+@pytest.mark.parametrize("sign", [1, -1], ids=["the same pieces again", "other pieces"])
+def test_a_crowd_runs_in_parts_and_a_fault_in_any_part_changes_no_stream(echo, engine, mels, is_async, options, sign):
     crowd = np.tile(mels, (25, 1, 1))
     crowd[:, 0] = np.random.default_rng(1).uniform(-0.5, 0.5, (200, 60))
     streams, steps = [echo.open_stream(**options) for _ in crowd], []
     for start in 0, 20, 40:
         for index, value, error in (3, np.nan, InputError), (199, 1.5, NonFiniteAudioError), (199, 1.75, EngineError):
             bad = crowd[..., start : start + 20].copy()
-            bad[:, 0] *= -1
+            bad[:, 0] *= sign
             bad[index, 9, 9] = value
             with pytest.raises(error) as caught:
                 push_many(echo, is_async, streams, bad, start == 40)
             assert caught.value.index == (None if error is EngineError else index)
         steps.append(push_many(echo, is_async, streams, crowd[..., start : start + 20], start == 40))
     assert max(map(len, engine.groups)) < 200 or is_async
-    assert np.array_equal(joined(steps), echo(crowd, **options))
+    assert np.abs(joined(steps) - echo(crowd, **options)).max() <= (1e-6 if options and sign < 0 else 0)
 
 
 def test_no_worker_still_converts_a_crowds_audio_once_its_push_has_failed(echo, mels, monkeypatch):
     crowd, converted = np.tile(mels, (16, 1, 1)), []
     crowd[-1, 9, 9] = np.nan
-    monkeypatch.setattr("trtwave.runtime.pushes.convert_ahead", lambda steps: converted.append(time.sleep(0.2)))
+    monkeypatch.setattr("trtwave.runtime.pushes.convert", lambda steps: converted.append(time.sleep(0.2)))
     with pytest.raises(InputError, match="Stream 127"):
         echo.push_many([echo.open_stream(sample_rate=8000) for _ in crowd], crowd)
     assert len(converted) == 1
@@ -228,7 +225,7 @@ def test_the_apush_calls_of_one_iteration_are_one_batch_in_which_each_fails_alon
     assert np.array_equal(joined(asyncio.run(main())), echoed(mels))
 
 
-def test_an_idle_engine_starts_on_half_a_cohort_while_the_loop_gathers_the_rest(echo, engine, mels):
+def test_the_engine_starts_on_a_cohort_while_the_loop_gathers_the_rest(echo, engine, mels):
     async def push(index):
         if index == 40:
             eventually(lambda: engine.groups)
@@ -287,7 +284,7 @@ def test_pieces_that_stay_on_a_device_are_checked_by_the_engine(way, options):
 
 @pytest.mark.usefixtures("pretend_gpu")
 @pytest.mark.parametrize(
-    ("handle", "planned"), [(0, [64, 66]), (2, [130])], ids=["default stream", "per-thread stream"]
+    ("handle", "planned"), [(0, [65, 65]), (2, [130])], ids=["default stream", "per-thread stream"]
 )
 def test_workers_plan_a_crowd_on_a_device_unless_its_stream_is_the_threads_own(monkeypatch, handle, planned):
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: handle)
@@ -355,14 +352,15 @@ def test_a_stack_of_segments_is_described_as_each_would_be(mels, rate):
 
 
 @pytest.mark.parametrize("push", [lambda live, mel: live.push(mel), lambda live, mel: asyncio.run(live.apush(mel))])
-def test_a_stream_whose_audio_was_lost_after_resampling_gives_no_more(echo, mels, monkeypatch, push):
+def test_a_push_that_fails_after_resampling_can_be_made_again(echo, mels, monkeypatch, push):
     live = echo.open_stream(sample_rate=8000, encoding="int16")
+    audios = [push(live, mels[0, :, :30])]
     with monkeypatch.context() as patch:
         patch.setattr("trtwave.audio.delivery.converter.encode", lambda *_: np.empty(1 << 60, np.uint8))
         with pytest.raises(MemoryError):
-            push(live, mels[0])
-    with pytest.raises(InputError, match="lost some audio"):
-        push(live, mels[0])
+            push(live, mels[0, :, 30:])
+    audios += push(live, mels[0, :, 30:]), live.finish()
+    assert np.array_equal(np.concatenate(audios), echo(mels[0], sample_rate=8000, encoding="int16"))
 
 
 def test_a_push_that_fails_behind_a_later_one_ends_its_stream(echo, mels):

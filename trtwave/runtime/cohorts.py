@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtwave.errors import InputError
-from trtwave.runtime.commit import commit
+from trtwave.runtime.results import results_of
 from trtwave.runtime.step import Step, group
 from trtwave.runtime.threads import resolve
-from trtwave.runtime.utterance import BROKEN, CLOSED, Utterance
+from trtwave.runtime.utterance import CLOSED, Utterance
 
-_COHORT = 64
-"""A cohort starts as soon as it has this many streams, so that the engine works while the loop gathers the next.
+_COHORTS, _SMALLEST, _LARGEST = 3, 32, 128
+"""A cohort starts as soon as it has a third of the open streams, within these bounds.
 
-An idle engine starts on half as many. Otherwise 64 tasks would form one cohort, and never overlap with the engine.
+The engine then works on one cohort while the loop gathers the next. Smaller ones would each cost the loop a step.
 """
 
 
@@ -44,7 +44,9 @@ class Cohorts:
             loop.call_soon(self._flush, loop)
         else:
             seats.append(seat)
-            if len(seats) >= (_COHORT if seat.utterance.planner.scheduler.is_busy else _COHORT // 2):
+            if (count := len(seats)) >= _SMALLEST and (
+                count >= _LARGEST or _COHORTS * count >= len(seat.utterance.planner.recorder.streams)
+            ):
                 self._flush(loop)
 
     def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -86,14 +88,12 @@ class _Flight:
             for index, error in self._step.errors().items():
                 resolve(seats[index].ended, error)
             self._step.indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
-            commit([self._step])
+            self._step.advance(*results_of([self._step]))
             for index in self._step.indices:
                 seats[index].ended.set_result(None)
         except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.
             for seat in seats:
-                if not seat.ended.done():
-                    seat.utterance.over = BROKEN
-                    seat.ended.set_result(error)
+                resolve(seat.ended, error)
 
 
 def _start(seats: Sequence[Seat]) -> None:

@@ -99,9 +99,9 @@ def _form_with(each: Utterance, piece: _Piece, row: int) -> Form:
         if missing := [name for name in reader.vectors if name not in vectors]:
             raise InputError(f"{piece.subject} lacks {missing[0]!r}, which a stream takes with its first piece.")
         options = read_options(piece.batch or 1, *each.options)
-        context = each.planner.context_for(each.context, max(own.denoise for own in options))
+        context = each.planner.context_for(each.blank.context, max(own.denoise for own in options))
         make = shared_kind if len(options) == 1 else Kind
-        form = Form(make(given.owner, piece.arrays, piece.batch, context, each.converter.format), options, vectors)
+        form = Form(make(given.owner, piece.arrays, piece.batch, context, each.blank.format), options, vectors)
         each.began = time.monotonic()
     elif given.owner is not form.kind.owner or piece.batch != form.kind.batch:
         raise InputError(

@@ -1,6 +1,5 @@
 """One call that has some streams to itself: it advances them all, or if it raises, none."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -15,10 +14,10 @@ from trtwave.audio.delivery.parallel import elsewhere
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
-from trtwave.runtime.commit import commit, convert_ahead
 from trtwave.runtime.inputs import signature
 from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
+from trtwave.runtime.results import convert, results_of
 from trtwave.runtime.scheduler import PER_THREAD_STREAM
 from trtwave.runtime.step import Step, group
 from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance
@@ -28,8 +27,8 @@ NOTHING = object()
 
 _STACKED_PIECES = 4
 """From this many on, pieces of one shape are stacked and read as one."""
-_PART, _MOST_PARTS = 64, 4
-"""Many streams run in a few parts, in multiples of `_PART`, so that the host's work overlaps the engine's."""
+_PART, _MOST_PARTS = 64, 8
+"""Many streams run in parts of about this many, so that the host's work overlaps the engine's."""
 
 _Order = tuple[Plan, Arrays, int | None]
 _Part = tuple[list[Step], _Order]
@@ -50,7 +49,7 @@ class Push:
     def run(self) -> list[Array]:
         try:
             self._take(copy=False)
-            if len(self._utterances) < 2 * _PART:
+            if len(self._utterances) <= _PART:
                 steps, order = self._plan(0, None)
                 self._planner.scheduler.run(*order)
                 self._check(steps, order[0])
@@ -177,22 +176,18 @@ class Push:
         Each part costs another launch, so there are several only if the host has resampling or copying to do meanwhile.
         """
         count, kinds = len(self._utterances), {each.form.kind for each in self._utterances if each.form}
-        starts: Sequence[int] = (0,)
-        streams = {each.stream for each in self._utterances}
-        is_tied_to_thread = PER_THREAD_STREAM in streams or not all(kind.owner.computes for kind in kinds)
-        if count >= 2 * _PART and not is_tied_to_thread:
-            if any(kind.format.resamples for kind in kinds):
-                size = _PART * math.ceil(count / _PART / _MOST_PARTS)
-                starts = range(0, count - _PART // 2, size)
-            elif all(kind.arrays is HOST for kind in kinds):
-                starts = 0, _PART
-        return list(pairwise([*starts, count]))
+        has_host_work = any(kind.format.resamples or kind.arrays is HOST for kind in kinds)
+        is_tied_to_thread = not all(kind.owner.computes for kind in kinds) or any(
+            each.stream == PER_THREAD_STREAM for each in self._utterances
+        )
+        parts = min(max(round(count / _PART), 1), _MOST_PARTS) if has_host_work and not is_tied_to_thread else 1
+        return list(pairwise(count * part // parts for part in range(parts + 1)))
 
     def _run_parts(self) -> list[Step]:
         """While this thread runs a part, workers plan the next one and convert earlier ones. No stream changes."""
         bounds, steps = self._bounds(), []
         planned: Callable[[], _Part] = partial(self._plan, *bounds[0])
-        # Conversions are awaited after an error too, or one could feed old audio to a stream that has since moved on.
+        # Conversions are awaited after an error too, so that a retry finds their answers in its resamplers.
         with ExitStack() as conversions:
             for following in (*bounds[1:], None):
                 own, order = planned()
@@ -202,7 +197,7 @@ class Push:
                 self._check(own, order[0])
                 steps += own
                 if any(step.needs_conversion for step in own):
-                    conversion = partial(convert_ahead, own)
+                    conversion = partial(convert, own)
                     conversions.callback(elsewhere(conversion) if following else conversion)
         return steps
 
@@ -239,10 +234,12 @@ class Push:
                 raise error
 
     def _complete(self, steps: Sequence[Step]) -> list[Array]:
+        results = results_of(steps)
         try:
-            commit(steps)
+            for step, own in zip(steps, results, strict=True):
+                step.advance(own)
             audios = list(map(Utterance.collect, self._utterances))
-        except BaseException:  # A resampler cannot go back, so later audio would have a hole or a repeat.
+        except BaseException:  # An interrupt may have left a stream half-way, with a hole or a repeat to come.
             for each in self._utterances:
                 each.over = BROKEN
             raise

@@ -63,11 +63,6 @@ class Scheduler:
         self._free.atexit = False
         _SCHEDULERS.add(self)
 
-    @property
-    def is_busy(self) -> bool:
-        """Whether the device has queued work, of any vocoder."""
-        return self._dispatcher.active
-
     def admit(self) -> None:
         """Raises if no more work can be taken. It comes before the caller changes anything, or allocates."""
         self._check_open()

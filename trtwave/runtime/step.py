@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from trtwave.audio.conventions import MelWarning, range_doubt
-from trtwave.audio.delivery.converter import Converter
+from trtwave.audio.delivery.converter import ConvertedPiece
 from trtwave.core.arrays import HOST, Array, arrays_of
 from trtwave.errors import TrtwaveError, TrtwaveWarning
 from trtwave.models.options import Options
@@ -15,7 +15,7 @@ from trtwave.runtime.checks import invalid_streams, saturation_notice
 from trtwave.runtime.planner import Job
 from trtwave.runtime.utterance import Block, Form, Utterance
 
-_GROUP_FRAMES = 4096
+_GROUP_FRAMES = 8192
 """The most frames in a block that streams share. A stream that stalls keeps all of its block alive."""
 
 
@@ -41,7 +41,7 @@ def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[i
 
 
 class Step:
-    """The next audio of one group of streams. It changes no stream until it is given to `commit`."""
+    """The next audio of one group of streams. It changes no stream until `advance` is called."""
 
     def __init__(self, utterances: Sequence[Utterance], last: bool, maximum: int | None = None) -> None:
         """It takes the frames whose right context has come, or all if this is the `last`, up to `maximum`."""
@@ -50,16 +50,14 @@ class Step:
         self.job: Job | None = None
         """None if no audio is due."""
         self.indices: Sequence[int] = range(len(utterances))
-        """The streams that `commit` is to advance."""
+        """The streams that are to advance."""
         self.slack = STREAM_SLACK
         """The seconds until one of its listeners has no audio left."""
         self.kind = first.form.kind if first.form else first.blank
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
-        self.converted: Sequence[Array] = ()
-        """The audio of those streams, once it has been converted."""
-        self.converters: Sequence[Converter] = ()
-        """Each stream's converter as it is after that audio. The stream adopts it when it advances."""
+        self.converted: Sequence[ConvertedPiece] = ()
+        """The audio of those streams, if it needs conversion and has had it."""
         self._unusual: Sequence[int] = ()
         """The rows whose outcomes need a closer look, once `errors` has been called."""
         if first.form and not first.form.undecided and (last or self._planner.streamable):
@@ -79,19 +77,19 @@ class Step:
             errors |= invalid_streams(planner.reader, block.inputs, rows)
         return errors
 
-    def advance(self) -> None:
+    def advance(self, audios: Sequence[Array]) -> None:
         """Moves the streams past this step, and makes their audio ready for their callers."""
-        audios, converters = self.converted or self.audios(), self.converters
         planner, block, frames, indices = self._planner, self._block, self._frames, self.indices
         now, rate, recorder = time.monotonic(), self.kind.format.voice_rate, planner.recorder
         seconds = frames * planner.spec.hop / rate if rate else STREAM_SLACK
         for place, index in enumerate(indices):
             each = self.utterances[index]
             each.ready.append(audios[place])
-            if converters:
-                if converters[place].saturated and not each.converter.saturated:
-                    each.notices.append(TrtwaveWarning(saturation_notice(converters[place].saturated)))
-                each.converter = converters[place]
+            if self.converted:
+                _, saturated, each.resampler = self.converted[place]
+                if saturated and not each.has_saturated:
+                    each.has_saturated = True
+                    each.notices.append(TrtwaveWarning(saturation_notice(saturated)))
             if block:
                 each.parts[: self._parts] = ((block, index, None),)
             if frames:

@@ -9,9 +9,9 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from trtwave.audio.conventions import warn
-from trtwave.audio.delivery.converter import Converter
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
+from trtwave.audio.delivery.resampler import Resampler
 from trtwave.bundle.inputs import Input
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
@@ -114,11 +114,11 @@ class Utterance:
         cuda_stream: int | None,
     ) -> None:
         planner.context_for(context, check_options(*options))  # It raises if the voice has no denoiser.
-        self.planner, self.cuda_stream, self.converter = planner, cuda_stream, Converter(wanted)
-        self.options, self.context = options, context
+        self.planner, self.cuda_stream, self.resampler = planner, cuda_stream, Resampler.to(wanted)
+        self.options = options
         self.form: Form | None = None
         self.blank = shared_kind(HOST, HOST, None, context, wanted)
-        """The kind of its empty audio, until it has a form."""
+        """The kind of its empty audio, until it has a form. It also holds the context and the format."""
         self.parts: list[Part] = []
         """The frames that the last step left, and then the pieces that have come since."""
         self.stream = cuda_stream
@@ -127,7 +127,8 @@ class Utterance:
         """The frames that have come, and those of them that have their audio."""
         self.began = self.played_until = 0.0
         """When its first piece came, and when a listener who plays the audio as it comes will have none left."""
-        self.doubted = False
+        self.doubted = self.has_saturated = False
+        """Whether its caller has been warned of a doubtful mel, and of audio beyond full scale."""
         self.notices: list[TrtwaveWarning] = []
         """Warnings that the caller has yet to be shown."""
         self.ready: list[Array] = []

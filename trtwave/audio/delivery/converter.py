@@ -8,38 +8,35 @@ from numpy.typing import NDArray
 
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
-from trtwave.audio.delivery.parallel import begin, in_shares
-from trtwave.audio.delivery.resamplers import Audio, Resampler, advance, in_step, soxr
+from trtwave.audio.delivery.parallel import begin
+from trtwave.audio.delivery.resampler import Audio, Resampler, resample
 from trtwave.core.shutdown import NATIVE_CODE
 
 _ENCODED_TOGETHER = 1 << 17
 """Arrays are encoded as one up to this many samples, which stay in the cache."""
-_SHORT = 4096
-"""A shorter piece counts as this many samples. Most are first or last ones, where the resampler has more to do."""
 
 _Converted = tuple[NDArray[Any], int]
 """Audio in the wanted format, and how many of its samples saturate."""
+Piece = tuple[Resampler | None, Audio, bool]
+"""A stream's resampler, its next audio as [N] or [B, N], and whether that is its last."""
+ConvertedPiece = tuple[NDArray[Any], int, Resampler | None]
+"""As `_Converted`, with the resampler that the stream goes on with."""
 
 
 class Converter:
     """Converts audio [N] or [B, N]. It keeps the resampler's state, so that the pieces of a stream have no seams."""
 
-    def __init__(self, wanted: Format, resampler: Resampler | None = None, saturated: int = 0) -> None:
-        voice_rate, rate, _ = self.format = wanted
-        self.resampler = resampler or (
-            Resampler((voice_rate, rate)) if voice_rate and rate and rate != voice_rate else None
-        )
-        self.saturated = saturated
+    def __init__(self, wanted: Format) -> None:
+        self.format, self.resampler = wanted, Resampler.to(wanted)
+        self.saturated = 0
         """Samples so far that an integer encoding has held at full scale."""
         self._begun: list[tuple[Sequence[int], Callable[[], list[_Converted]]]] = []
 
-    def fork(self) -> "Converter":
-        """A copy to go on with. This one can be used in its place later only if its resampler `can_go_back`."""
-        return Converter(self.format, self.resampler and self.resampler.fork(), self.saturated)
-
     def piece(self, audio: Audio, last: bool) -> NDArray[Any]:
         """The next piece of a stream. The resampler holds some audio back until the last one."""
-        return convert_pieces([self], [audio], [last])[0]
+        ((converted, saturated, self.resampler),) = convert_pieces(self.format, [(self.resampler, audio, last)])
+        self.saturated += saturated
+        return converted
 
     def many(self, audios: Sequence[Audio], lengths: Sequence[int] | None = None) -> list[NDArray[Any]]:
         """Converts whole utterances. Each of `audios` is one utterance, or a batch of them.
@@ -66,8 +63,8 @@ class Converter:
         self._begun.append((list(rows), begin(self._whole_rows, audios, sum(map(len, audios)), joins)))
 
     def _whole_rows(self, rows: Sequence[Audio]) -> list[_Converted]:
-        rates, resamples = self.format[:2], self.format.resamples
-        return _encoded((soxr().resample(row, *rates) if resamples else row for row in rows), self.format)
+        own = Resampler.to(self.format)
+        return _encoded((resample(row, own.voice_rate, own.rate) if own else row for row in rows), self.format)
 
     def _padded(self, parts: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
         """The rows of an array that had this shape before it was converted."""
@@ -83,41 +80,18 @@ class Converter:
         return padded.reshape(*shape[:-1], -1)
 
 
-def convert_pieces(
-    converters: Sequence[Converter], audios: Sequence[Audio], lasts: Sequence[bool]
-) -> list[NDArray[Any]]:
-    """The next piece, [N] or [B, N], of each of several streams of one format. Each result has memory of its own.
+def convert_pieces(wanted: Format, pieces: Sequence[Piece]) -> list[ConvertedPiece]:
+    """Converts a piece of each of several streams, and changes none of them. The results may be views of one array."""
 
-    Streams that share a resampler keep their `audios` for a while, so those must not be changed.
-    """
-    wanted, resamplers = converters[0].format, [each.resampler for each in converters if each.resampler]
-    pieces = [audio[0] if audio.ndim > 1 and len(audio) == 1 else audio for audio in audios]
+    def convert(share: Sequence[Piece]) -> list[ConvertedPiece]:
+        resampled = [each.after(audio, last) if each else (audio, None) for each, audio, last in share]
+        encoded = _encoded([audio for audio, _ in resampled], wanted)
+        return [(*own, following) for own, (_, following) in zip(encoded, resampled, strict=True)]
 
-    def resampled(indices: Sequence[int]) -> Audio:
-        first = pieces[indices[0]]
-        if not resamplers:
-            return np.ascontiguousarray(first if first.ndim > 1 else first[None])
-        rows = list(first) if first.ndim > 1 else [pieces[index] for index in indices]
-        return advance([resamplers[index] for index in indices], rows, lasts[indices[0]])
-
-    def convert(share: Sequence[list[int]]) -> list[tuple[Audio, _Converted]]:
-        blocks = list(map(resampled, share))
-        return list(zip(blocks, _encoded(blocks, wanted), strict=True))
-
-    groups = in_step(resamplers, pieces, lasts) if resamplers else [[index] for index in range(len(pieces))]
     # Encoding alone is too quick to share out.
-    samples = sum([len(each) * max(pieces[each[0]].size, _SHORT) for each in groups]) if resamplers else 0
+    samples = sum([audio.size for _, audio, _ in pieces]) if wanted.resamples else 0
     with NATIVE_CODE:
-        converted = in_shares(convert, groups, samples)
-    # Each of these small copies gives up the GIL, so threads would spend their time waiting to get it back.
-    results: list[Any] = [None] * len(audios)
-    for indices, (block, (encoded, saturated)) in zip(groups, converted, strict=True):
-        for place, index in enumerate(indices):
-            own = place if audios[index].ndim == 1 else slice(place, place + len(audios[index]))
-            results[index] = encoded[own].copy()
-            if saturated:
-                converters[index].saturated += _saturated(block[own], wanted)
-    return results
+        return begin(convert, pieces, samples, joins=True)()
 
 
 def _encoded(audios: Iterable[Audio], wanted: Format) -> list[_Converted]:

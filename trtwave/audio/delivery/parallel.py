@@ -12,24 +12,22 @@ from trtwave.core.reentry import SUBMITTING, is_within
 _MAXIMUM_THREADS = 8
 _SAMPLES_PER_THREAD = 1 << 16
 """About half a millisecond of resampling. Waking a thread for less would cost more than it saves."""
+_ITEM_SAMPLES_PER_THREAD = 4096
+"""Each item needs the GIL for a moment. With short items, further threads would only queue for it."""
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_shares(function: Callable[[Sequence[T]], list[R]], items: Sequence[T], samples: int) -> list[R]:
-    """`function(items)`, made of calls on shares of them. `samples` is the size of the whole job."""
-    return begin(function, items, samples, joins=True)()
-
-
 def begin(
     function: Callable[[Sequence[T]], list[R]], items: Sequence[T], samples: int, joins: bool = False
 ) -> Callable[[], list[R]]:
-    """Starts `in_shares` in other threads, and returns a function that waits for its result.
+    """Starts `function(items)` in other threads, a share of the items in each, and returns a function that waits.
 
-    With `joins`, one share is left for the thread that calls that function, which would otherwise be idle.
+    `samples` is the size of the whole job. With `joins`, one share is left for the thread that waits.
     """
-    count = min(len(items), samples // _SAMPLES_PER_THREAD, _MAXIMUM_THREADS)
+    per_item = samples // max(len(items), 1)
+    count = min(len(items), samples // _SAMPLES_PER_THREAD, 2 + per_item // _ITEM_SAMPLES_PER_THREAD, _MAXIMUM_THREADS)
     if count <= joins or (count := min(count, len(os.sched_getaffinity(0)))) <= joins:
         return partial(function, items)
     # Every n-th item, so that a list that is sorted by length is still shared evenly.

@@ -86,8 +86,8 @@ class Arrays:
         return array
 
     def from_host_many(self, arrays: list[NDArray[Any]]) -> list[Array]:
-        """`from_host` for small contiguous arrays of one type, which may share a transfer."""
-        return list(map(self.from_host, arrays))
+        """`from_host` for small arrays of one type. They may share a transfer, and each gets memory of its own."""
+        return [self.from_host(each.copy()) for each in arrays]
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)

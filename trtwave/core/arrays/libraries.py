@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
@@ -83,13 +84,16 @@ class _Torch(Arrays):
         return self.xp.from_numpy(array if array.flags.writeable else array.copy()).to(self._device)
 
     def from_host_many(self, arrays: list[NDArray[Any]]) -> list[Array]:
-        if self.gpu is None or len(arrays) < 4 or not all(sizes := [each.size for each in arrays]):
+        if self.gpu is None or len(arrays) < 4 or not any(sizes := [each.size for each in arrays]):
             return super().from_host_many(arrays)
-        joined = self.from_host(np.frombuffer(bytearray().join(arrays), arrays[0].dtype))  # type: ignore[arg-type]
+        joined = self.from_host(np.frombuffer(bytearray().join([each.tobytes() for each in arrays]), arrays[0].dtype))
         models = {size: joined[:size] for size in set(sizes)}
         results = list(map(self.xp.empty_like, map(models.get, sizes)))  # It has the fewest arguments to parse.
-        self.xp.split_with_sizes_copy(joined, sizes, out=results)  # It is one launch.
-        return results if arrays[0].ndim == 1 else [each.view(len(arrays[0]), -1) for each in results]
+        # It is one launch, for all those that have samples.
+        self.xp.split_with_sizes_copy(joined, list(filter(None, sizes)), out=list(compress(results, sizes)))
+        if arrays[0].ndim == 1:
+            return results
+        return [result.view(each.shape) for result, each in zip(results, arrays, strict=True)]
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array.detach().float().cpu())

@@ -1,0 +1,43 @@
+"""Gives the audio of steps that have run the form that their callers want. Nothing here changes a stream."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from trtwave.audio.delivery.converter import convert_pieces
+from trtwave.core.arrays import Array
+from trtwave.runtime.step import Step
+
+
+def convert(steps: Sequence[Step]) -> None:
+    """Resamples and encodes on the host. Any thread may do it, ahead of `results_of`."""
+    for alike in _alike([step for step in steps if step.needs_conversion and not step.converted]):
+        pieces = [
+            (step.utterances[index].resampler, audio, step.last)
+            for step in alike
+            for index, audio in zip(step.indices, step.audios(), strict=True)
+        ]
+        converted, start = convert_pieces(alike[0].kind.format, pieces), 0
+        for step in alike:
+            step.converted = converted[start : (start := start + len(step.indices))]
+
+
+def results_of(steps: Sequence[Step]) -> list[Sequence[Array]]:
+    """The argument of each step's `advance`. Steps that are alike share one transfer to their callers' device."""
+    moved: dict[Step, Sequence[Array]] = {}
+    if converting := [step for step in steps if step.needs_conversion]:
+        convert(converting)
+        for alike in _alike(converting):
+            owner, start = alike[0].kind.owner, 0
+            with owner.on(alike[0].stream) as stream:
+                audios = owner.from_host_many([audio for step in alike for audio, _, _ in step.converted])
+            owner.wait(stream)
+            for step in alike:
+                moved[step] = audios[start : (start := start + len(step.indices))]
+    return [moved.get(step) or step.audios() for step in steps]
+
+
+def _alike(steps: Sequence[Step]) -> Iterable[list[Step]]:
+    alike: defaultdict[object, list[Step]] = defaultdict(list)
+    for step in steps:
+        alike[step.kind, step.stream].append(step)
+    return alike.values()
