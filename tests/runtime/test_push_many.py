@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import random
 import time
+from collections import defaultdict, deque
 from contextlib import suppress
 
 import numpy as np
@@ -167,6 +168,41 @@ def test_no_worker_still_converts_a_crowds_audio_once_its_push_has_failed(echo, 
     with pytest.raises(InputError, match="Stream 127"):
         echo.push_many([echo.open_stream(sample_rate=8000) for _ in crowd], crowd)
     assert len(converted) == 1
+
+
+@pytest.mark.parametrize(
+    "pieces_of",
+    [
+        iter,
+        deque,
+        lambda mels: dict(enumerate(mels)).values(),
+        lambda mels: [defaultdict(list, mel=mel) for mel in mels],
+        lambda mels: [mel.view(np.matrix) for mel in mels],
+    ],
+    ids=["iterator", "deque", "values of a dict", "subclass of dict", "subclass of ndarray"],
+)
+def test_pieces_may_come_in_any_container(echo, mels, pieces_of):
+    streams = {echo.open_stream(): index for index in range(len(mels))}
+    assert np.array_equal(echo.push_many(streams, pieces_of(mels), True), echoed(mels))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda mel: mel.to("meta"), "on the meta device"),
+        (torch.Tensor.to_sparse, "nested or sparse"),
+        (lambda mel: torch.nested.nested_tensor([mel.T, mel.T[:5]], layout=torch.jagged), "nested or sparse"),
+    ],
+    ids=["meta", "sparse", "nested"],
+)
+def test_a_tensor_without_plain_values_is_refused(echo, mels, spoil, message):
+    pieces = list(torch.tensor(mels))
+    echo(pieces[2])
+    pieces[2] = spoil(pieces[2])
+    with pytest.raises(InputError, match=message):
+        echo(pieces[2])
+    with pytest.raises(InputError, match=f"^Stream 2: .*{message}"):
+        echo.push_many([echo.open_stream() for _ in mels], pieces)
 
 
 def test_bad_arguments_are_refused_and_no_stream_changes(echo, mels):

@@ -59,7 +59,7 @@ def measure_interfaces(
     progress: Progress = SILENT,
 ) -> list[Interface]:
     """`to_gpu` makes a GPU tensor of a NumPy array."""
-    heard, files, speeds = shape.frames * frame_seconds(vocoder), _FILES * shape.batch // _UTTERANCES, {}
+    heard, files, speeds = shape.frames * frame_seconds(vocoder), min(_FILES * shape.batch // _UTTERANCES, _FILES), {}
     sources = {"GPU tensors": to_gpu, "NumPy": np.asarray} if to_gpu else {"NumPy": np.asarray}
     for source, place in sources.items():
         with progress.step(f"Timing the interfaces from {source}"):

@@ -34,12 +34,12 @@ def signature(value: Any) -> tuple[object, ...] | None:
     """Equal for arrays, or dicts of them, that differ only in their values and strides. None for anything else."""
     try:
         if not isinstance(value, dict):
-            return value.dtype, tuple(value.shape), type(value), arrays_of(value)
+            return arrays_of(value), value.dtype, tuple(value.shape), type(value)
         found: list[object] = [type(value)]
         for name, array in value.items():
-            found += name, array.dtype, tuple(array.shape), type(array), arrays_of(array)
+            found += name, arrays_of(array), array.dtype, tuple(array.shape), type(array)
         return tuple(found)
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError, InputError):
         return None
 
 

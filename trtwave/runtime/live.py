@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections import deque
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, ValuesView
 from functools import partial
 from typing import Any, Self
 
@@ -169,10 +170,10 @@ def push_of(planner: Planner, streams: Any, pieces: Any, finish: Any) -> Push:
         raise InputError("streams were opened with different values of cuda_stream, and one call can follow only one.")
     if pieces is None:
         pieces = [None] * len(utterances)
-    if isinstance(pieces, list | tuple):
+    if isinstance(pieces, list | tuple | deque | Iterator | ValuesView):
+        pieces = [NOTHING if piece is None else piece for piece in pieces]
         if len(pieces) != len(utterances):
             raise InputError(f"pieces has {len(pieces)} for {len(utterances)} streams. Give a piece or None for each.")
-        pieces = [NOTHING if piece is None else piece for piece in pieces]
     return Push(planner, utterances, pieces, read_flags(finish, len(utterances)))
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from trtwave.audio.delivery.parallel import elsewhere
-from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
+from trtwave.core.arrays import HOST, Array, Arrays, arrays_of, as_array
 from trtwave.errors import InputError, TrtwaveError
 from trtwave.runtime.backlog import STREAM_SLACK
-from trtwave.runtime.inputs import signature
+from trtwave.runtime.inputs import EngineForm, signature
 from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
 from trtwave.runtime.results import convert, results_of
@@ -153,15 +153,15 @@ class Push:
 
     def _take_as_one(self, indices: list[int]) -> bool:
         reader, utterances = self._planner.reader, [self._utterances[index] for index in indices]
-        pieces = [self._pieces[index] for index in indices]
-        one = reader.read(pieces[0], "A piece", needs_vectors=False)
-        if one.batch not in (None, 1) or not (one.frames and all(each.ndim for each in one.inputs.values())):
+        first, *_ = pieces = [self._pieces[index] for index in indices]
+        one = reader.read(first, "A piece", needs_vectors=False)
+        arrays = first.values() if isinstance(first, dict) else [first]
+        if one.batch not in (None, 1) or not one.frames or not all(map(_can_be_stacked, arrays)):
             return False
         with one.owner.on(utterances[0].cuda_stream):
-            if isinstance(pieces[0], dict):
-                stacked = type(pieces[0])(
-                    {name: _stacked([piece[name] for piece in pieces], one.batch) for name in pieces[0]}
-                )
+            if isinstance(first, dict):
+                stacked = EngineForm() if isinstance(first, EngineForm) else {}
+                stacked.update((name, _stacked([piece[name] for piece in pieces], one.batch)) for name in first)
             else:
                 stacked = _stacked(pieces, one.batch)
         given = reader.read(stacked, "A piece", needs_vectors=False)
@@ -279,6 +279,11 @@ def read_flags(finish: Any, count: int) -> list[bool]:
 async def raising(error: Exception) -> Any:
     """An error that was found when a coroutine function was called is raised where its caller awaits."""
     raise error
+
+
+def _can_be_stacked(array: Any) -> bool:
+    """Not if it is a scalar, or of a type that has to be converted first."""
+    return as_array(array, "A piece") is array and array.ndim > 0
 
 
 def _stacked(arrays: list[Array], batch: int | None) -> Array:

@@ -38,6 +38,8 @@ class _Torch(Arrays):
     name = "torch"
 
     def __init__(self, device: Any) -> None:
+        if device.type == "meta":
+            raise InputError("The tensor is on the meta device, and has no values. Check the model that produced it.")
         self.xp, self._device = sys.modules["torch"], device
         self.gpu = device.index if device.type == "cuda" else None
         self.computes = device.type in ("cpu", "cuda")
@@ -215,7 +217,9 @@ _torch, _cupy, _pycuda = cache(_Torch), cache(_CuPy), cache(_PyCuda)
 
 def find(array: Array) -> Arrays | None:
     """A library that another thread is still importing may lack its array type, and then has no arrays yet."""
-    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if isinstance(array, getattr(torch := sys.modules.get("torch"), "Tensor", ())):
+        if array.is_nested or array.layout is not torch.strided:  # type: ignore[union-attr]
+            raise InputError("The tensor is nested or sparse. Pass `list(tensor.unbind())` or `tensor.to_dense()`.")
         return _torch(array.device)
     if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return _cupy(array.device.id)
