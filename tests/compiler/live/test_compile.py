@@ -254,6 +254,18 @@ def test_gradients_are_the_modules_own_for_the_same_noise():
     torch.testing.assert_close(found[0][1:], found[1][1:])
 
 
+def test_torch_func_runs_the_modules_own_code_and_a_second_derivative_is_refused():
+    def loudness(module, mel):
+        return seeded(module.waveglow, spec=mel, sigma=0.6).square().sum()
+
+    own, module = NeMoModel(MODEL), compiled(NeMoModel(MODEL))
+    mel = MEL.clone().requires_grad_()
+    with pytest.raises(TrtwaveError, match="no second derivatives"):
+        torch.autograd.grad(loudness(module, mel), mel, create_graph=True)
+    gradient = torch.func.grad(loudness, 1)
+    torch.testing.assert_close(gradient(module, MEL), gradient(own, MEL))
+
+
 @pytest.mark.filterwarnings("error::trtwave.TrtwaveWarning")
 def test_no_sample_rate_is_needed_at_another_hop():
     model = random_model(channels=8, layers=2, widths=(8, 6), hop=200)

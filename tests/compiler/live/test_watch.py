@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -34,6 +35,7 @@ CHANGES = {
     "new setting": lambda module: setattr(module[1], "gain", 2),
     "setting in a config": lambda module: module.config.slopes.append(0.2),
     "tensor that is no buffer": lambda module: module.window.add_(1),
+    "NumPy array": lambda module: module.config.taps.fill(2),
     "first buffer": lambda module: module[0].register_buffer("scale", torch.ones(1)),
     "hook": lambda module: module[0].register_forward_pre_hook(print),
     "eval": lambda module: module[1].eval(),
@@ -43,7 +45,7 @@ CHANGES = {
 def layers():
     module = nn.Sequential(nn.Linear(8, 8), nn.Linear(99, 77))
     module.register_buffer("count", torch.zeros(3, dtype=torch.int8))
-    module.config, module.window = SimpleNamespace(slopes=[0.1]), torch.ones(4)
+    module.config, module.window = SimpleNamespace(slopes=[0.1], taps=np.ones(3), names=np.array(["a"])), torch.ones(4)
     return module
 
 

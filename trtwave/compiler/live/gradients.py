@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from trtwave.compiler.live.calls import Call, tensors_of, with_tensors
+from trtwave.errors import InputError
 
 
 class RandomState:
@@ -61,8 +61,13 @@ class _Recomputed(torch.autograd.Function):
         return audio()
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if (
+            torch.is_grad_enabled()
+        ):  # The gradients would be taken as constants, and a penalty on them would do nothing.
+            raise InputError(
+                "A compiled module has no second derivatives. For create_graph, use a `copy.deepcopy` of it."
+            )
         sources, needed = list(ctx.saved_tensors), ctx.needs_input_grad[3:]
         sources[: ctx.count] = (each.detach().requires_grad_(each.requires_grad) for each in sources[: ctx.count])
         audio = ctx.recompute(sources[: ctx.count])

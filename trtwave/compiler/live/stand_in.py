@@ -43,7 +43,9 @@ class StandIn:
 
 
 def _is_recorded() -> bool:
-    """Whether a trace, an export or a CUDA graph is being made, which would keep an engine's audio as a constant."""
+    """Whether torch needs to see the module's operations: for a trace, an export, a CUDA graph or `torch.func`."""
     if torch.compiler.is_compiling():
         return torch.compiler.is_exporting()
+    if torch._C._are_functorch_transforms_active():
+        return True
     return torch.jit.is_tracing() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[attr-defined, no-untyped-call]

@@ -3,11 +3,13 @@
 import re
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from types import ModuleType
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
@@ -163,6 +165,9 @@ class Watch:
             self._add(prefix + name, members[name], 0)
 
     def _add(self, path: str, value: Any, depth: int) -> None:
+        if isinstance(value, np.ndarray) and value.flags.writeable:
+            with suppress(TypeError, ValueError):  # torch has no view of strings, or of negative strides.
+                value = torch.from_numpy(value)
         if isinstance(value, Tensor):
             self._tensors[path] = value
         elif isinstance(value, nn.Module) and id(value) not in self._seen:
