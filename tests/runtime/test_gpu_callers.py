@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import soxr
 import torch
 
 from tests.runtime.support import cut
@@ -88,6 +89,25 @@ def test_streams_that_advance_together_have_the_bits_that_they_have_alone(voice_
         assert all(map(torch.equal, alone, map(joined, zip(*steps, strict=True))))
         pieces = [late(piece) for piece in cut(mels, [16])]
         assert all(map(torch.equal, alone, asyncio.run(tasks())))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_crowd_that_joins_at_different_steps_gets_what_soxr_makes_of_its_audio(voice_cuda, speech, batched):
+    """Pieces of three frames often leave the resampler with nothing to give."""
+
+    def heard(**options):
+        streams, audios = [voice_cuda.open_stream(seed=row, **options) for row in rows], [[] for _ in rows]
+        for step in range(18):
+            now = {row: step - row % 7 for row in rows if 0 <= step - row % 7 < 12}
+            pieces = [mel[..., row + 3 * place : row + 3 * place + 3] for row, place in now.items()]
+            results = voice_cuda.push_many([streams[row] for row in now], pieces, [at == 11 for at in now.values()])
+            for row, audio in zip(now, results, strict=True):
+                audios[row].append(audio)
+        return [torch.cat(own, -1).cpu().numpy() for own in audios]
+
+    rows, mel = range(130), torch.tensor(speech[None] if batched else speech, device="cuda")
+    for own, resampled in zip(heard(), heard(sample_rate=8000), strict=True):
+        assert np.array_equal(resampled, soxr.resample(own.T, 22050, 8000).T)
 
 
 def test_a_bad_piece_on_the_gpu_is_named_and_no_stream_changes(voice_cuda, speech):
