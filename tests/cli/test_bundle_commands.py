@@ -114,6 +114,11 @@ def test_inspect_describes_a_bundle(run, machine, tiny_bundle, tiny_model):
     assert "model.plan is missing" in run("inspect bundle").out
 
 
+def test_inspect_does_not_ignore_a_checkpoints_flag_beside_a_bundle(tiny_bundle, capsys):
+    assert main(["inspect", str(tiny_bundle), "--weights-key", "ema"]) == 2
+    assert "--weights-key is for a checkpoint" in capsys.readouterr().err
+
+
 def test_inspect_describes_a_checkpoint(run, tiny_bundle, tiny_model):
     described = json.loads(run("inspect bundle/weights.safetensors --json").out)
     assert (described["kind"], described["spec"]["channels"]) == ("checkpoint", 8)

@@ -44,6 +44,12 @@ def test_nothing_but_an_export_is_overwritten(checkpoint, tmp_path, output):
     assert checkpoint.read_bytes() == before
 
 
+def test_an_onnx_model_is_not_exported_over_itself(tmp_path, capsys):
+    (model := tmp_path / "a.onnx").write_text("mine")
+    assert main(["export", str(model), "-o", str(model)]) == 2
+    assert "is the model that would be exported" in capsys.readouterr().err
+
+
 def test_a_bundle_can_be_exported_and_is_not_written_over(tiny_bundle, tmp_path, capsys):
     before = snapshot(tiny_bundle)
     assert main(["export", str(tiny_bundle), "-o", str(tmp_path / "a.onnx")]) == 0

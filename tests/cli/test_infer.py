@@ -51,6 +51,22 @@ def test_a_file_that_holds_a_batch_gives_a_wav_for_each(infer):
     assert samples("two_0") != samples("two_1") == samples("a")
 
 
+def test_an_input_that_cannot_be_reached_does_not_stop_the_others(infer, capsys):
+    assert infer("x" * 300, "a.npy") == 2
+    assert "File name too long" in capsys.readouterr().err
+    assert written() == ["a_synthesis.wav"]
+
+
+def test_an_empty_utterance_does_not_spoil_its_file(infer, bundle, capsys):
+    np.savez("three.npz", first=MEL, empty=MEL[:, :0], last=MEL)
+    assert infer("three.npz") == 2
+    assert "these failed: empty." in capsys.readouterr().err
+    assert written() == ["three_first_synthesis.wav", "three_last_synthesis.wav"]
+    assert main(["verify", str(bundle), "--device", "cpu", "--mel", "three.npz"]) == 2
+    assert "three.npz[empty]: The mel has 0 frames" in (out := capsys.readouterr().out)
+    assert "2 of 2 passed" in out
+
+
 def test_the_bad_utterances_of_a_batch_are_named_and_the_others_are_written(infer, capsys):
     np.save("four.npy", np.stack([MEL, MEL * np.nan, MEL, MEL * np.inf]))
     assert infer("four.npy", "a.npy") == 2

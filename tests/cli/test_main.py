@@ -51,6 +51,7 @@ def test_inputs_may_follow_the_options(monkeypatch):
         (InputError("[bold]x[/red] is wrong"), 2, "[bold]x[/red] is wrong"),
         (BuildError("no \x1b[2Jplan for caf\udce9"), 1, "no \\x1b[2Jplan for caf\\udce9"),
         (PermissionError(13, "Permission denied", "out"), 2, "out: Permission denied"),
+        (OSError(36, "File name too long", "out"), 2, "out: File name too long"),
         (OSError(28, "No space left on device"), 1, "No space left on device"),
         (ModuleNotFoundError(name="torch"), 1, "needs the package torch"),
         (MemoryError(), 1, "ran out of memory"),

@@ -152,6 +152,15 @@ def test_bad_files_do_not_stop_the_rest_and_never_pass(tiny_bundle, save, tmp_pa
     assert not list(tmp_path.glob("worst/*nan*"))
 
 
+def test_a_full_gpu_is_an_error_of_one_line(tiny_bundle, save, monkeypatch, capsys):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(utterances.HalfModel, "launch", full)
+    assert main(["verify", str(tiny_bundle), "--mel", str(save("mel", SPEECH[:, :9]))]) == 1
+    assert "mel.npy: The GPU has too little free memory" in capsys.readouterr().err
+
+
 def test_on_the_cpu_fp16_arithmetic_must_meet_the_threshold_too(verify, save):
     _, (row,) = verify(save("mel", SPEECH[:, :20]))
     status, (row,) = verify(row["file"], "--min-snr", row["snr_db"] - 0.01)

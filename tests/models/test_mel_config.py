@@ -152,8 +152,8 @@ def test_a_named_config_comes_before_the_checkpoints_own_and_hides_the_one_besid
     ("changes", "message"),
     [
         ({"mel_fmax": ..., "mel_top_hz": 12000, "epochs": 3}, "mel_top_hz=12000 may stand for.*--mel-fmax"),
-        ({"mel_fmin": "80 Hz"}, "mel_fmin is '80 Hz', no number of hertz"),
-        ({"mel_fmax": "12.000"}, "'12.000', no number of hertz"),
+        ({"mel_fmin": "80 Hz"}, "mel_fmin is '80 Hz', expected a number of hertz"),
+        ({"mel_fmax": "12.000"}, "'12.000', expected a number of hertz"),
         ({"mel_fmax": 99000}, "Ignoring config.json: mel_fmax: 99000 does not fit"),
     ],
 )
@@ -169,7 +169,7 @@ def test_a_rate_that_is_no_plain_number_must_be_given(checkpoint, rate):
     beside(checkpoint, AUDIO | {"sampling_rate": rate, "hop_length": 256, "mel_fmax": None})
     with pytest.warns(TrtwaveWarning, match="sampling_rate is"):
         model = load_checkpoint(checkpoint)
-    with pytest.raises(InputError, match=r"no number of hertz.*--sampling-rate"):
+    with pytest.raises(InputError, match=r"expected a number of hertz.*--sampling-rate"):
         settled(model, {})
     assert settled(model, {"sample_rate": 24000}).mel == replace(SETTINGS, hop=256)
 

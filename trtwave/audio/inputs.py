@@ -85,9 +85,12 @@ def find_mels(container: Container, name: str, bands: int, frames_first: bool | 
     reader = MelReader(bands, True if frames_first is None and container.kaldi else frames_first, log_mel)
     reader.look_ahead([array for _, array in batches])
     found = Found([], {key for key, _ in batches}, f"mel of {bands} bands")
-    lengths = lengths_by_prefix(container)
+    lengths, some_have_frames = lengths_by_prefix(container), any(array.size for _, array in batches)
     for key, array in batches:
         prefix = [key] if len(batches) > 1 else []
+        if some_have_frames and not array.size:  # The vocoder refuses this one, and the file's others go on.
+            found.add(prefix, {name: np.empty((bands, 0), np.float32)})
+            continue
         batch = reader.read_whole(array, f"The mel {key}" if prefix else "The mel")
         rows = found.trimmed(list(batch) if batch.ndim == 3 else [batch], lengths.get(key.rpartition(".")[0]))
         for index, mel in enumerate(rows):

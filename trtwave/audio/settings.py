@@ -89,12 +89,15 @@ class MelSettings:
             "0 < hop < window <= n_fft": 0 < self.hop < self.window <= self.n_fft,
             "0 < bands <= n_fft / 2 + 1": 0 < self.bands <= self.bins,
             "0 <= fmin < fmax <= sample_rate / 2": 0 <= self.fmin < self.fmax <= self.sample_rate / 2,
-            "statistics for each band": not isinstance(self.style, FrontEnd)
+            "statistics for all the bands": not isinstance(self.style, FrontEnd)
             or {len(self.style.scale), len(self.style.shift)} <= {1, self.bands},
         }
         for rule, holds in rules.items():
             if not holds:
-                raise InputError(f"Found {self}, expected {rule}. Give the settings that the voice was trained with.")
+                found = ", ".join(f"{name} {value}" for name, value in vars(self).items() if name in rule.split())
+                raise InputError(
+                    f"The mel settings have {found}, expected {rule}. Give those that the voice was trained with."
+                )
 
     @property
     def front_end(self) -> FrontEnd:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from os.path import commonprefix
@@ -46,7 +47,9 @@ class Setting(NamedTuple):
     @property
     def shown(self) -> str:
         """Any value as a config would spell it, for a message."""
-        return str(self.value)[:80].translate(str.maketrans("()", "[]", "'")).replace(",]", "]")
+        # YAML's aliases can make a small file stand for a list too long to print.
+        spelt = reprlib.repr(self.value) if isinstance(self.value, list | tuple | dict) else self.text
+        return spelt[:80].translate(str.maketrans("()", "[]", "'")).replace(",]", "]")
 
     @property
     def number(self) -> float | None:
@@ -70,7 +73,7 @@ class Setting(NamedTuple):
 
 
 class Source:
-    """One config, read as the toolkit whose mark it has, or else as that of the tensors."""
+    """One config. Its toolkit is the one whose `marks` it has, or else the one that the tensors' names show."""
 
     def __init__(self, file: ConfigFile, toolkit: Toolkit) -> None:
         self.file, self.places = file, dict[str, list[list[str]]]()
@@ -85,7 +88,7 @@ class Source:
         """The section that describes the audio: that of the hop, or else of the rate."""
 
     def find(self, *names: str) -> Setting | None:
-        """The one nearest to home, then the least nested, then the first name whose value is not null."""
+        """The setting with any of these names. Ties go to the nearest to `home`, the least nested, and one not null."""
         paths = [path for name in names for path in sorted(self.places.get(name, []))]
         paths.sort(key=lambda path: (-len(commonprefix([path[:-1], self.home])), len(path), self._at(path).is_null))  # noqa: RUF071 (these are lists)
         return self._at(paths[0]) if paths else None
@@ -95,17 +98,18 @@ class Source:
         return self.find(*self.toolkit.names(setting) or [setting])
 
     def at_home(self, name: str) -> Setting | None:
+        """The setting of this name in the `home` section itself."""
         return next((self._at(path) for path in self.places.get(name, []) if path[:-1] == self.home), None)
 
     def option(self, name: str, default: T) -> T:
-        """A setting at home, in the type of its default. Null is False, 0 or the empty string."""
+        """A setting in the `home` section, in the type of its default. Null is False, 0 or the empty string."""
         setting, kind = self.at_home(name), type(default)
         if setting is None or setting.is_null:
             return default if setting is None else kind()
         return Setting(setting.text, setting.origin).converted(kind, "true or false" if kind is bool else "a number")
 
     def measure(self, setting: str, found: Setting) -> Any:
-        """Its number, in samples or hertz, or its nested tuples of numbers. None if it is anything else."""
+        """`found` as a number of samples or hertz, or as nested tuples of numbers. None if it is anything else."""
         if (number := found.number) is None or isinstance(found.value, list | tuple):
             with suppress(InputError):
                 return found.converted(tuple[int | tuple[int, ...], ...], "whole numbers")
@@ -129,8 +133,8 @@ class Source:
 class Config:
     """A checkpoint's configs, in order of trust: the one that was given, its own entries, and those beside it.
 
-    `sizes` is what the tensors show, by setting. A config that states another value is another model's. Only the
-    width, `channels`, may differ, in a config that is the checkpoint's by its name.
+    `sizes` is what the tensors show, by setting. A config that states another value belongs to another model. The one
+    exception is `channels`, which may differ in a config that was given or that has one of the usual names.
     """
 
     def __init__(self, contents: Contents, sizes: Mapping[str, Any], toolkit: Toolkit = AUTHORS) -> None:
@@ -148,7 +152,10 @@ class Config:
         return next(filter(None, (source.get(each) for source in self.sources for each in settings)), None)
 
     def stated(self, setting: str) -> Iterator[tuple[Source, Setting]]:
-        """What each config says, unless one was given that says it. A config may give the rate under two names."""
+        """Each config's value for a setting, or only the most trusted if the user gave a config.
+
+        One config may state the rate under two names, and both are returned.
+        """
         sources = [each for each in self.sources if each.get(setting)]
         for source in sources[:1] if self.sources[0].file.kind == "given" else sources:
             twins = map(source.at_home, source.toolkit.names(RATE) if setting == RATE else ())
@@ -165,6 +172,7 @@ class Config:
             raise InputError(f"{setting.origin} is {setting.shown}, and its strides make a hop of {hop}; correct it")
 
     def _chosen(self, sources: list[Source]) -> list[Source]:
+        """The config files that describe this model. Raises an `InputError` if they disagree."""
         usable = []
         for source in sources:
             name, by_name = source.file.name, source.file.kind != "other"
@@ -174,11 +182,12 @@ class Config:
                 self.ignored.append(f"{name} cannot be used: {reason.removeprefix(f'{name}: ')}")
             elif by_name or (not self._clash(source) and any(map(source.get, self._sizes.keys() - {"bands", "hop"}))):
                 usable.append(source)
+        # One named after the checkpoint comes first, and then one whose `channels` fit too.
         usable = [each for each in usable if each.file.kind == "namesake" and any(map(each.get, KEYS))] or usable
         usable = [each for each in usable if not self._clash(each) and any(map(each.get, KEYS))] or usable
         if any(each.file.fault and each.file.kind != "other" for each in sources):
             usable = [each for each in usable if each.file.kind != "other"]  # The broken one may be the model's own.
-        if any(each.get(RATE) for each in usable):
+        if any(each.get(RATE) for each in usable):  # The rate is known, so the unusable ones need no warning.
             self.ignored.clear()
         options = [name for each in usable if each.toolkit.section for name in each.places if each.at_home(name)]
         for name in [*KEYS, *options]:
@@ -188,6 +197,7 @@ class Config:
         return usable
 
     def _clash(self, source: Source, excepted: str = "") -> str | None:
+        """How a config contradicts the tensors, or None."""
         for name, size in self._sizes.items():
             if name != excepted and (found := source.get(name)) and source.measure(name, found) not in (None, size):
                 return f"{found.origin} is {found.shown}, and this model's is {Setting(size, '').shown}"

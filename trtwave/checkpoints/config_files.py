@@ -75,6 +75,8 @@ def parse(data: bytes, subject: str, is_json: bool = False) -> Any:
         tree = json.loads(_STRING_OR_COMMENT.sub(r"\1", text)) if is_json else yaml.load(text, yaml.BaseLoader) or {}
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         reason = " ".join(str(error).split())[:200]
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            reason = f"{', '.join(filter(None, [error.context, error.problem]))}, at line {error.problem_mark.line + 1}"
         raise InputError(f"{subject} is not {'JSON' if is_json else 'YAML'} ({reason}); correct it") from None
     if not isinstance(tree, dict):
         raise InputError(f"{subject} holds no named settings; give the JSON or YAML that the model was trained with")

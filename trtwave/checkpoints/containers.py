@@ -42,7 +42,7 @@ class Contents(NamedTuple):
     configs: tuple[ConfigFile, ...] = ()
     """The config that the user named, or else those beside the file."""
     files: Mapping[str, bytes] = MappingProxyType({})
-    """What else an `Architecture.open` hands on to its `read`."""
+    """What else an `Loader.open` hands on to its `read`."""
     path: Path | None = None
     """The checkpoint's file, if it has one."""
 
@@ -50,7 +50,7 @@ class Contents(NamedTuple):
         """The metadata, as the model's own type."""
         try:
             return msgspec.json.decode(self.metadata, type=kind) if self.metadata else None
-        except msgspec.ValidationError as error:
+        except msgspec.DecodeError as error:
             raise InputError(
                 f"its metadata is not in a format that this release reads ({error}); upgrade trtwave"
             ) from None
@@ -84,7 +84,10 @@ def _read(path: Path) -> Contents:
 
 
 def _read_torch(file: IO[bytes]) -> dict[str, Any]:
-    return without_statistics(flatten(containers.read(file)))
+    saved = containers.read(file)
+    if isinstance(saved, list | tuple):  # As in `torch.save((model.state_dict(), step), path)`.
+        saved = {str(index): each for index, each in enumerate(saved)}
+    return without_statistics(flatten(saved))
 
 
 def without_statistics(entries: dict[str, Any]) -> dict[str, Any]:
@@ -122,7 +125,10 @@ def _float32_tensors(path: Path) -> dict[str, Any]:
     with path.open("rb") as stream:
         header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
         data = np.fromfile(stream, np.uint8)
-    tensors = {name: each for name, each in header.items() if name != "__metadata__" and each["dtype"] == "F32"}
+    header.pop("__metadata__", None)
+    if narrow := next((name for name, each in header.items() if each["dtype"].startswith("F8")), None):
+        raise InputError(f"tensor {narrow} is an 8-bit float, expected 16 bits or more; use the unquantised model")
+    tensors = {name: each for name, each in header.items() if each["dtype"] == "F32"}
     return {
         name: data[slice(*each["data_offsets"])].view("<f4").reshape(each["shape"]) for name, each in tensors.items()
     }

@@ -21,7 +21,7 @@ MEL_FLAGS = {
     "fmax": "--mel-fmax",
 }
 FLAGS = MEL_FLAGS | {"style": "--style"}
-"""The settings that a build decides. The style is the one that is no number."""
+"""The flag of each setting that a build decides. `MEL_FLAGS` has those that are numbers."""
 
 TITLES = {
     "style": "mel style",
@@ -34,7 +34,7 @@ UNITS = {"sample_rate": "Hz", "fmin": "Hz", "fmax": "Hz", "hop": "samples", "win
 
 
 class Audio(NamedTuple):
-    """The fields of `Model` that describe its audio. With a doubt about the rate, that is only a placeholder."""
+    """The fields of `Model` that describe its audio. If `doubts` names the rate, `sample_rate` is a guess."""
 
     mel: MelSettings | None
     sample_rate: int
@@ -54,7 +54,7 @@ def warn(message: str) -> None:
 
 
 def has_published_bands(bands: int) -> bool:
-    """Whether a model's mel is that of the published vocoders. One too coarse for speech counts as a scale model."""
+    """Whether a mel has the published vocoders' 80 bands, or so few that the model is a miniature for tests."""
     return bands == MelSettings.bands or bands < MIN_BANDS
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from trtwave.checkpoints.containers import IN_MEMORY, Contents
 from trtwave.errors import InputError
+from trtwave.torchfile import Inert
 
 NO_LOADER = "give its ONNX export, or its live decoder and an example to `trtwave.build`: they need no loader"
 
@@ -57,6 +58,13 @@ def _describe(contents: Contents) -> tuple[str, str]:
     if names == [""]:
         return "a single tensor, such as a mel", "give the vocoder's checkpoint"
     holder = "a file" if contents.container != IN_MEMORY else "a module" if "" in contents.entries else "a state dict"
+    if not names and any(
+        isinstance(each, Inert) and "tensor" in each.name.lower() for each in contents.entries.values()
+    ):
+        return (
+            "a file of sparse, quantised, 8-bit or meta tensors",
+            "save the weights as dense tensors of 16 bits or more",
+        )
     if not names:
         return f"{holder} without tensors", "give the vocoder's checkpoint"
     found = f"{holder} of {len(names)} tensors that no loader knows, such as {min(names)!r}"

@@ -11,7 +11,7 @@ from trtwave.checkpoints.toolkits import AUTHORS, KEYS
 from trtwave.errors import InputError
 
 _LEAST = {RATE: 1000, "fmin": 0, "fmax": 1000}
-"""Anything less is no frequency in hertz, but kilohertz, or a number whose thousands are set off by a point."""
+"""The least plausible values in hertz. A smaller one is probably in kilohertz, or is 22.050 written for 22,050."""
 _KNOWN = {name for setting in KEYS for name in AUTHORS.names(setting)}
 _SUSPECT = re.compile(r"(?!.*(loss|channel|weight))(.*_)?(sampl\w*(rate|freq)|sr|hz|hop|win|fft|mel|f_?m(in|ax))(_.*)?")
 """The name of an unknown setting that is probably the mel's. It is reported, and its value is never used."""
@@ -19,7 +19,7 @@ _UNPUBLISHED = "no config gives it, and the model differs from those that were p
 
 
 def read_audio(config: Config, bands: int | None, hop: int, style: Style, published_rate: int | None) -> Audio:
-    """`bands` is None if the model takes no mel. `style` is its authors', and so is the rate, if it is their model."""
+    """`bands` is None if the model takes no mel. `style` and `published_rate` apply where no config says otherwise."""
     doubts, main, toolkit = list(config.ignored), config.main, config.main.toolkit
     found = {name: each for name in (MEL_FLAGS if bands else [RATE]) if (each := reading(config, name, doubts))}
     if bands and (missing := ", ".join(flag for name, flag in MEL_FLAGS.items() if name not in found)):
@@ -64,7 +64,8 @@ def reading(config: Config, name: str, doubts: list[str]) -> Setting | None:
         elif isinstance(value, int | float) and _LEAST.get(name, 1) <= value < 1e9 and (is_edge or value % 1 == 0):
             readings[found.origin] = value if is_edge else int(value)
         else:
-            doubts.append(f"{found.origin} is {found.text!r}, no number of {'hertz' if name in _LEAST else 'samples'}")
+            unit = "hertz" if name in _LEAST else "samples"
+            doubts.append(f"{found.origin} is {found.shown!r}, expected a number of {unit}")
     if len(set(readings.values())) > 1:
         doubts.append(" but ".join(f"{origin} gives {shown(value)}" for origin, value in readings.items()))
         if name in (RATE, "hop"):  # For the others, the most trusted is a better guess than the stock value.

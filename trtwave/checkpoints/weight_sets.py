@@ -13,7 +13,7 @@ from trtwave.errors import InputError
 
 FLAG = "--weights-key"
 TOP = "."
-"""The key of the tensors that are under none."""
+"""The key that stands for the top level of the checkpoint."""
 
 _USUAL = re.compile(r"(model|state_dict|model_state_dict|generator)\.|$")
 _AVERAGED = re.compile(r"(^|[._])(ema|swa|avg|averaged?|shadow)[._]", re.IGNORECASE)
@@ -24,7 +24,7 @@ def choose(
 ) -> tuple[str, tuple[Fact, ...]]:
     """One of the prefixes under which a model was found, such as `model.`, and a fact if there was a choice.
 
-    Given the entries, sets that hold the same values are no choice at all.
+    With `entries`, sets that hold the same values count as one.
     """
     found = sorted(prefixes, key=lambda prefix: (len(prefix), prefix))
     if key is not None:

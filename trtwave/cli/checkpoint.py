@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from trtwave.compiler.previous import read_source
 from trtwave.core.progress import Progress
@@ -36,9 +37,13 @@ def _dilations(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(f"found {text!r}, expected whole numbers such as 1,2,4,8") from None
 
 
+def hints_of(args: argparse.Namespace) -> dict[str, Any]:
+    return {hint.name: getattr(args, hint.name, None) for hint in fields(Hints)}
+
+
 def read_checkpoint(path: Path, args: argparse.Namespace, progress: Progress, out: Path | None = None) -> Model[Spec]:
     """Loads a checkpoint or a bundle with those options and any that `out` keeps, and reports its layout."""
     with progress.step(f"Reading {path.name}"):
-        model = read_source(path, out, {hint.name: getattr(args, hint.name, None) for hint in fields(Hints)})
+        model = read_source(path, out, hints_of(args))
     progress.note(f"Layout: {model.layout}")
     return model

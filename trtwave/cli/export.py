@@ -28,7 +28,9 @@ def run(args: argparse.Namespace) -> None:
     output: Path = args.output
     if output.is_dir():
         raise InputError(f"{output} is a folder, expected a file's name. Try -o {output / 'vocoder.onnx'}.")
-    if output.exists() and (output.suffix != ".onnx" or not output.is_file() or output.samefile(args.checkpoint)):
+    if output.exists() and output.samefile(args.checkpoint):
+        raise InputError(f"{output} is the model that would be exported, so it stays. Choose another name with -o.")
+    if output.exists() and (output.suffix != ".onnx" or not output.is_file()):
         raise InputError(f"{output} exists and is not a .onnx file, so it stays. Choose another name with -o.")
     if output.name == ONNX and format_of(output.parent):
         raise InputError(f"{output} is part of a bundle, which only `trtwave build` changes. Choose another with -o.")

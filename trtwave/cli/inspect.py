@@ -12,10 +12,11 @@ from trtwave.bundle.manifest import Fact
 from trtwave.bundle.store import MANIFEST
 from trtwave.checkpoints.facts import table
 from trtwave.cli import console, engines
-from trtwave.cli.checkpoint import add_checkpoint_options, read_checkpoint
+from trtwave.cli.checkpoint import add_checkpoint_options, hints_of, read_checkpoint
 from trtwave.compiler.settings import settled
 from trtwave.core.gpu import find_gpu
 from trtwave.core.progress import SILENT
+from trtwave.errors import InputError
 from trtwave.models.interface import Input, Spec
 from trtwave.models.registry import file_in, spec_of
 from trtwave.runtime import selection
@@ -32,7 +33,10 @@ def run(args: argparse.Namespace) -> None:
     if args.graph:
         _describe_graph(args)
     elif (args.path / MANIFEST).exists() or file_in(args.path).is_dir():
-        _describe_bundle(Bundle.open(args.path), args.json)
+        bundle = Bundle.open(args.path)
+        if given := [name.replace("_", "-") for name, value in hints_of(args).items() if value is not None]:
+            raise InputError(f"--{given[0]} is for a checkpoint, and {args.path} is a bundle. Leave it out.")
+        _describe_bundle(bundle, args.json)
     else:
         _describe_checkpoint(args)
 

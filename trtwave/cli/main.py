@@ -15,6 +15,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from errno import EACCES, EEXIST, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM
 from typing import Any, NoReturn
 
 from trtwave import __version__
@@ -41,7 +42,7 @@ COMMANDS = {
 
 _RUN_THE_REFERENCE = ("demo", "build", "verify")
 _YOUNG_OBJECTS = 50_000
-_BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+_BAD_PATH = (ENOENT, EEXIST, EISDIR, ENOTDIR, EACCES, EPERM, ENAMETOOLONG, ELOOP)
 
 
 def command() -> NoReturn:
@@ -82,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         console.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        return InputError.exit_status if isinstance(error, _BAD_PATH) else 1
+        return InputError.exit_status if error.errno in _BAD_PATH else 1
     except MemoryError:
         console.error("This machine ran out of memory. Use a shorter input or a smaller shape profile.")
         return 1

@@ -1,5 +1,6 @@
 """Names the outputs of a command that turns many files into many files."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -19,7 +20,8 @@ class OutputNames:
         self._folder, self._ending = folder, ending
         # Case is folded, since many file systems fold it.
         self._wanted = {(path.stem + ending).casefold() for path in inputs}
-        self._taken = {path.name.casefold() for path in inputs if path.exists() and path.parent.samefile(folder)}
+        # `Path.exists` would raise for an input that cannot be reached, which must not stop the others.
+        self._taken = {path.name.casefold() for path in filter(os.path.exists, inputs) if path.parent.samefile(folder)}
         # Each stem resumes its count, or n inputs of one name would take n * n steps.
         self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(2))
 

@@ -45,10 +45,10 @@ class File:
     unreported: deque[tuple[str, Attempt | _Pending]] = field(default_factory=deque)
     failures: list[tuple[str, TrtwaveError]] = field(default_factory=list)
     open: int = 1
-    """It is not reported until this is 0. Its group counts 1, and so does each utterance in a running batch."""
+    """The file is reported once this is 0. It counts the caller of `read`, and each utterance in a running batch."""
 
     def failure(self) -> TrtwaveError:
-        """The worst."""
+        """The error with the highest exit status. It names the failed utterances if the file has several."""
         worst = max((error for _, error in self.failures), key=lambda error: error.exit_status)
         if len(self.utterances) < 2:
             return worst

@@ -22,7 +22,7 @@ from trtwave.runtime.inputs import EngineForm, InputReader
 from trtwave.runtime.vocoder import Vocoder
 
 _CONSULTED = 128
-"""The most files that are asked how they lie. They are spread over the whole list."""
+"""The most files that are read to learn whether frames or bands come first. They are spread over the whole list."""
 _SAY_WHICH = "Say which comes first, with --frames-first or --bands-first."
 
 
@@ -100,7 +100,7 @@ class UtteranceReader:
 
     @property
     def _takes_one_mel(self) -> bool:
-        """Or anything else that lies as a mel does. It may then have any key, and lie either way."""
+        """Whether the only input is a matrix of floats, as a mel is. It may then have any key, and be transposed."""
         lead = self.spec.lead
         return len(self.spec.given) == 1 and lead.dtype == "float32" and lead.layout in ("ct", "tc")
 
@@ -176,5 +176,6 @@ class UtteranceReader:
 
     def _utterance(self, name: str, arrays: Mapping[str, Any]) -> Utterance:
         lead = arrays[self.spec.lead.name]
-        doubt = whole_doubt(lead, f"The mel {name}".rstrip(), self.settings) if self.spec.takes_log_mel else None
+        is_mel = self.spec.takes_log_mel and lead.size
+        doubt = whole_doubt(lead, f"The mel {name}".rstrip(), self.settings) if is_mel else None
         return Utterance(name, EngineForm(arrays), lead.shape[1], doubt)

@@ -38,7 +38,7 @@ class Attempt(NamedTuple):
 
 
 def attempt(work: Callable[[], object]) -> Attempt:
-    """Does the work of one file or utterance, and keeps its failure, if that is of a kind that spares the others."""
+    """Does the work of one file or utterance. A failure that need not stop the other files is returned, not raised."""
     value, failure = None, None
     _current.notes, _current.warnings = notes, doubts = list[str](), list[str]()
     try:

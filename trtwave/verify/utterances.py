@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
@@ -76,7 +76,7 @@ class _Segment(NamedTuple):
     """With the noise."""
     frames: int
     kept: range
-    """The frames that are no mere context."""
+    """The frames whose audio is used. The others are context."""
 
 
 class _Part(NamedTuple):
@@ -89,9 +89,18 @@ class _Part(NamedTuple):
     """Empty if there is no fp16 model, and `half` and `peaks` then mean nothing."""
 
 
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise TrtwaveError("The GPU has too little free memory for PyTorch's reference. Free some.") from None
+
+
 class Comparer:
     """Holds a model in PyTorch, and nothing of any utterance."""
 
+    @_within_memory()
     def __init__(self, model: Model[Spec], device: str, sigma: float) -> None:
         self._spec, self._sigma, self._device = model.spec, sigma, torch.device(device)
         thread = ThreadPoolExecutor(1)
@@ -99,20 +108,22 @@ class Comparer:
         thread.shutdown(wait=False)
         self._reference = model.reference(device)
         self.room = 1
-        """The frames that are worth running at once. For one sentence, Python takes longer than a large GPU does."""
+        """The frames to gather for one launch. A GPU runs a single sentence sooner than Python can launch it."""
         if self._device.type == "cuda" and self._reference.gap is not None:
             self.room = min(_ROOM, torch.cuda.get_device_properties(device).total_memory // _BYTES_FOR_A_FRAME)
 
     def checked(self, given: Inputs) -> Inputs:
         """One utterance in the engine form, as float32. Raises an `InputError` if the model cannot take it."""
-        spec, given = self._spec, {name: np.array(array, np.float32) for name, array in given.items()}
-        frames, reader = given[spec.lead.name].shape[1], InputReader(spec)
-        if error := invalid_values(reader, given, reader.subject()):
-            raise error
+        spec, reader, frames = self._spec, InputReader(self._spec), given[self._spec.lead.name].shape[1]
         if frames < spec.min_frames:
             raise InputError(f"{reader.subject()} has {frames} frames, and this voice needs {spec.min_frames} or more.")
+        with np.errstate(over="ignore"):  # A float64 that becomes infinite is refused below.
+            given = {name: np.array(array, np.float32) for name, array in given.items()}
+        if error := invalid_values(reader, given, reader.subject()):
+            raise error
         return given
 
+    @_within_memory()
     def launch(self, utterances: Sequence[Inputs]) -> Callable[[int], Expected]:
         """Queues checked utterances, and returns a function that waits for the result of the one with a given index.
 

@@ -10,12 +10,13 @@ import zipfile
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
 import torch
 
 from tests.models.waveglow.forms import module_tree, state_dict, write_nemo, write_tar
 from tests.support import random_model
 from trtwave.core import limits
-from trtwave.errors import InputError
+from trtwave.errors import InputError, TrtwaveWarning
 from trtwave.models.registry import load_checkpoint
 
 MODEL = random_model()
@@ -83,6 +84,8 @@ def test_what_is_no_file(path):
         ({"fc.bias": torch.ones(1)}, "a file of 1 tensors that no loader knows, such as 'fc.bias'.*ONNX export"),
         (torch.ones(80, 3), "a single tensor"),
         ({"epoch": 1}, "without tensors"),
+        ({"a.weight": torch.ones(2).to(torch.float8_e4m3fn)}, "8-bit or meta tensors"),
+        ({"a.weight": torch.ones(2, device="meta")}, "8-bit or meta tensors"),
         (
             {"a": state_dict(MODEL), "b": state_dict(random_model(seed=1))},
             "under 'a' and 'b'; choose one with --weights-key",
@@ -92,6 +95,26 @@ def test_what_is_no_file(path):
 def test_other_checkpoints(path, saved, reason):
     torch.save(saved, path)
     assert_refused(path, reason)
+
+
+def test_a_state_dict_in_a_tuple_is_not_refused(path):
+    torch.save((state_dict(MODEL), {"param_groups": [{"lr": 1e-4}]}, 1000), path)
+    assert load_checkpoint(path, hop=256).weight_hash == load_checkpoint(state_dict(MODEL), hop=256).weight_hash
+
+
+def test_safetensors_with_8_bit_floats_or_broken_metadata(path):
+    safetensors.torch.save_file({"a.weight": torch.ones(2).to(torch.float8_e4m3fn)}, path)
+    assert_refused(path, "tensor a.weight is an 8-bit float")
+    safetensors.numpy.save_file(MODEL.weights, path, {"trtwave": "{"})
+    assert_refused(path, "its metadata is not in a format")
+
+
+def test_a_setting_that_aliases_make_enormous_is_one_short_warning(path):
+    torch.save(state_dict(MODEL), path)
+    lists = [f"a{level + 1}: &a{level + 1} [{', '.join([f'*a{level}'] * 9)}]" for level in range(12)]
+    path.with_suffix(".yaml").write_text("\n".join(["a0: &a0 x", *lists, "win_length: *a12"]))
+    with pytest.warns(TrtwaveWarning, match=r"win_length is '\[.{79}', expected a number of samples"):
+        load_checkpoint(path, hop=256)
 
 
 @pytest.mark.parametrize(
