@@ -80,7 +80,8 @@ __device__ __forceinline__ void activate(float (&values)[Count], int function, c
     return bounded([](float x, float, float) { return __fdividef(1, __fadd_rn(1, __expf(-x))); });
   if (function == TRTWAVE_EXP) return bounded([](float x, float, float) { return __expf(x); });
   if (function == TRTWAVE_SIN) return each([](float x, float, float) { return sine_of_turns(x, 0.5f / CUDART_PI_F); });
-  bounded([](float x, float, float) { return __fdividef(1, x); });
+  // A divisor among fp16's subnormals has lost its bits, and the quotient would pass for a right one.
+  bounded([](float x, float, float) { return fabsf(x) < 0x1p-14f ? NAN : __fdividef(1, x); });
 }
 
 }  // namespace trtwave::decoder

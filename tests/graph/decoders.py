@@ -244,3 +244,13 @@ DECODERS = {each.__name__: each for each in (Reflecting, Causal, PitchAndSpeaker
 
 def made(name, seed=0):
     return well_scaled(DECODERS[name](), seed)
+
+
+class UnitSpeaker(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.up = nn.ConvTranspose1d(5 + size, 1, 4, 2, 1)
+
+    def forward(self, mel, speaker):
+        rows = functional.interpolate(functional.normalize(speaker)[..., None], size=mel.shape[2])
+        return self.up(torch.cat([mel, 9 * rows], 1))

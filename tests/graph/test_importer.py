@@ -15,7 +15,7 @@ from transformers import VitsConfig
 from transformers.models.vits.modeling_vits import VitsHifiGan
 
 import trtwave
-from tests.graph.decoders import made, randn, well_scaled
+from tests.graph.decoders import UnitSpeaker, made, randn, well_scaled
 from tests.graph.spellings import SPELLINGS, Around, around
 from tests.graph.support import EXPORTERS, agreement, exported, keywords, own_audio
 from tests.support import snr
@@ -161,16 +161,6 @@ def test_a_rate_that_the_graph_leaves_open_comes_from_the_example_or_the_names_o
         value.type.tensor_type.shape.dim[2].dim_param = name
     onnx.save(model, path)
     assert agreement(load_checkpoint(path), module, 33) >= 90
-
-
-class UnitSpeaker(nn.Module):
-    def __init__(self, size):
-        super().__init__()
-        self.up = nn.ConvTranspose1d(5 + size, 1, 4, 2, 1)
-
-    def forward(self, mel, speaker):
-        rows = functional.interpolate(functional.normalize(speaker)[..., None], size=mel.shape[2])
-        return self.up(torch.cat([mel, 9 * rows], 1))
 
 
 @pytest.mark.parametrize("size", [2, 512, 4096])

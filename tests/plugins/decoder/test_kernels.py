@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.graph.decoders import UnitSpeaker, randn, well_scaled
 from tests.graph.random_graphs import random_decoder
 from tests.plugins.decoder import graphs
 from tests.plugins.decoder.graphs import SMALL, WIDE
@@ -20,6 +21,7 @@ from trtwave.core.gpu import find_gpu
 from trtwave.errors import EngineError
 from trtwave.graph import ops
 from trtwave.lowering.lower import lower
+from trtwave.models.decoder.model import Decoder
 from trtwave.models.native.launcher import FALLBACK_TACTIC
 from trtwave.models.noise import noise
 from trtwave.models.segment import DeviceBuffer, Segment
@@ -209,6 +211,17 @@ def test_snake_is_accurate_for_large_arguments(engine):
     with opened(engine, b.graph()) as kernels:
         (audio,) = run(kernels, b.graph(), [{"input0": x[None]}], FALLBACK_TACTIC)
     np.testing.assert_allclose(audio, x + np.sin(4000 * np.float64(x)) ** 2, rtol=0, atol=3e-4)
+
+
+@pytest.mark.parametrize("size", [2, 512])
+def test_a_speaker_is_normalised_or_else_reported_as_too_short_for_fp16(engine, size):
+    mel, speaker = randn(1, 5, 9), torch.nn.functional.normalize(randn(1, size))
+    graph = Decoder.from_module(well_scaled(UnitSpeaker(size)), (mel, speaker)).graph
+    with opened(engine, graph) as kernels:
+        for length in 1e3, 1, 1e-2, 1e-4, 3e-5, 1e-6, 1e-8, 0:
+            segment = segment_of(graph, {"mel": mel[0].numpy(), "speaker": length * speaker.numpy().T})
+            assert kernels.run([segment], FALLBACK_TACTIC)[0].audio_finite == (length >= 1e-4)
+            assert length < 1e-4 or snr(exact(graph, segment.inputs), segment.out) >= 40
 
 
 def test_a_norm_is_accurate_beside_a_large_mean(engine):
