@@ -97,7 +97,7 @@ def _speech(args: argparse.Namespace, bundle: Bundle, progress: Progress) -> Inp
 def _print(report: Report) -> None:
     console.say(f"{report.bundle}: {report.channels} channels, on {report.device}")
     if shape := report.interfaces_shape:
-        console.say(f"{shape.batch:,} utterances of {shape.frames:,} frames, which streams push {PIECE} at a time")
+        console.say(f"The shape is {shape}, and a stream's piece is {PIECE} frames.")
         rows = [[each.name, f"{each.real_time:,.1f}", f"{each.share:.0%}"] for each in report.interfaces]
         console.table(["Interface", "x real time", "Share"], rows, right=["x real time", "Share"])
     else:
