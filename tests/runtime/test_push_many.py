@@ -158,7 +158,15 @@ def test_a_crowd_runs_in_parts_and_a_fault_in_any_part_changes_no_stream(echo, e
             assert caught.value.index == (None if error is EngineError else index)
         steps.append(push_many(echo, is_async, streams, crowd[..., start : start + 20], start == 40))
     assert max(map(len, engine.groups)) < 200 or is_async
-    assert np.abs(joined(steps) - echo(crowd, **options)).max() <= (1e-6 if options and sign < 0 else 0)
+    assert np.array_equal(joined(steps), echo(crowd, **options))
+
+
+def test_parts_keep_the_streams_of_a_bank_together_as_others_leave(echo, engine, mels):
+    crowd = np.tile(mels, (16, 1, 1))
+    streams = [echo.open_stream(sample_rate=8000) for _ in crowd]
+    echo.push_many(streams, crowd[..., :20])
+    echo.push_many(streams[6:], crowd[6:, :, 20:40])
+    assert list(map(len, engine.groups)) == [64, 64, 90, 32]
 
 
 def test_no_worker_still_converts_a_crowds_audio_once_its_push_has_failed(echo, mels, monkeypatch):

@@ -88,7 +88,8 @@ class _Flight:
             for index, error in self._step.errors().items():
                 resolve(seats[index].ended, error)
             self._step.indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
-            self._step.advance(*results_of([self._step]))
+            # Tasks fall into other cohorts at each step, so they would not stay in a bank.
+            self._step.advance(*results_of([self._step], in_banks=False))
             for index in self._step.indices:
                 seats[index].ended.set_result(None)
         except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.

@@ -175,13 +175,19 @@ class Push:
 
         Each part costs another launch, so there are several only if the host has resampling or copying to do meanwhile.
         """
-        count, kinds = len(self._utterances), {each.form.kind for each in self._utterances if each.form}
-        has_host_work = any(kind.format.resamples or kind.arrays is HOST for kind in kinds)
-        is_tied_to_thread = not all(kind.owner.computes for kind in kinds) or any(
-            each.stream == PER_THREAD_STREAM for each in self._utterances
+        utterances, count, cuts = self._utterances, len(self._utterances), []
+        kinds = {each.form.kind for each in utterances if each.form}
+        can_change_thread = all(kind.owner.computes for kind in kinds) and not any(
+            each.stream == PER_THREAD_STREAM for each in utterances
         )
-        parts = min(max(round(count / _PART), 1), _MOST_PARTS) if has_host_work and not is_tied_to_thread else 1
-        return list(pairwise(count * part // parts for part in range(parts + 1)))
+        if can_change_thread and any(kind.format.resamples for kind in kinds):
+            for start in _cuts(0, count, _PART)[1:]:
+                while start < count and utterances[start].lane[0] is utterances[start - 1].lane[0]:
+                    start += 1  # A cut would split a bank.
+                cuts.append(start)
+        elif can_change_thread and count >= 2 * _PART and all(kind.arrays is HOST for kind in kinds):
+            cuts = _cuts(_PART // 2, count, 2 * _PART)  # The engine waits for the first part's inputs, so it is small.
+        return list(pairwise([0, *sorted({*cuts, count})]))
 
     def _run_parts(self) -> list[Step]:
         """While this thread runs a part, workers plan the next one and convert earlier ones. No stream changes."""
@@ -279,6 +285,12 @@ def read_flags(finish: Any, count: int) -> list[bool]:
 async def raising(error: Exception) -> Any:
     """An error that was found when a coroutine function was called is raised where its caller awaits."""
     raise error
+
+
+def _cuts(start: int, stop: int, size: int) -> list[int]:
+    """The starts of equal parts of about this size."""
+    parts = min(max(round((stop - start) / size), 1), _MOST_PARTS)
+    return [start + (stop - start) * part // parts for part in range(parts)]
 
 
 def _can_be_stacked(array: Any) -> bool:

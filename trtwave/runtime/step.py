@@ -86,7 +86,7 @@ class Step:
             each = self.utterances[index]
             each.ready.append(audios[place])
             if self.converted:
-                _, saturated, each.resampler = self.converted[place]
+                _, saturated, each.lane = self.converted[place]
                 if saturated and not each.has_saturated:
                     each.has_saturated = True
                     each.notices.append(TrtwaveWarning(saturation_notice(saturated)))

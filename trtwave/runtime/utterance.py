@@ -9,9 +9,9 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from trtwave.audio.conventions import warn
+from trtwave.audio.delivery.converter import new_lane
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
-from trtwave.audio.delivery.resampler import Resampler
 from trtwave.bundle.inputs import Input
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array, Arrays, arrays_of
@@ -114,7 +114,7 @@ class Utterance:
         cuda_stream: int | None,
     ) -> None:
         planner.context_for(context, check_options(*options))  # It raises if the voice has no denoiser.
-        self.planner, self.cuda_stream, self.resampler = planner, cuda_stream, Resampler.to(wanted)
+        self.planner, self.cuda_stream, self.lane = planner, cuda_stream, new_lane(wanted)
         self.options = options
         self.form: Form | None = None
         self.blank = shared_kind(HOST, HOST, None, context, wanted)

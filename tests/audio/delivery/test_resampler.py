@@ -12,15 +12,15 @@ RATES = [(22050, 8000), (22050, 48000), (24000, 8000), (44100, 1000), (8000, 480
 
 def streamed(rates, whole, seed, detour):
     """Resamples pieces of any lengths. `detour(resampler, piece, last)` may first try any state in another way."""
-    rng, resampler, made, start = random.Random(seed), Resampler(*rates), [], 0
-    while resampler:
-        piece = whole[..., start : (start := start + rng.choice([1, 256, 4096, 9000]))]
-        last = start >= whole.shape[-1]
+    rng, resampler, made, start, last = random.Random(seed), Resampler(rates), [], 0, False
+    while not last:
+        piece = whole[:, start : (start := start + rng.choice([1, 256, 4096, 9000]))]
+        last = start >= whole.shape[1]
         if rng.random() < 0.5:
             detour(resampler, piece, last)
         audio, resampler = resampler.after(piece, last)
         made.append(audio)
-    return np.concatenate(made, -1)
+    return np.hstack(made)
 
 
 def noise(*shape):
@@ -28,7 +28,7 @@ def noise(*shape):
 
 
 @pytest.mark.parametrize("rates", RATES, ids=str)
-@pytest.mark.parametrize("shape", [(90_000,), (1, 30_000), (3, 30_000)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 90_000), (3, 30_000)], ids=str)
 def test_a_piece_that_is_tried_twice_leaves_the_bits_of_the_whole_audio(rates, shape):
     whole = noise(*shape)
     audio = streamed(rates, whole, 0, lambda resampler, piece, last: resampler.after(piece.copy(), last))
@@ -41,14 +41,14 @@ def test_a_piece_that_is_taken_back_leaves_only_rounding(rates, seed):
     def other(resampler, piece, last):
         resampler.after(piece, not last) if seed == 2 else resampler.after(1 - piece, last)
 
-    whole = noise(2, 90_000) if seed == 1 else noise(90_000)
+    whole = noise(1 + seed % 2, 90_000)
     audio, wanted = streamed(rates, whole, seed, other), soxr.resample(whole.T, *rates).T
     assert audio.shape == wanted.shape
     assert snr(wanted, audio) > (110 if 16001 in rates else 125)  # soxr rounds a ratio that has no small terms.
 
 
 def test_a_long_stream_keeps_only_its_latest_pieces():
-    resampler = Resampler(22050, 8000)
+    resampler = Resampler((22050, 8000))
     for _ in range(50):
-        _, resampler = resampler.after(noise(4096), False)
-    assert len(resampler._recent) <= 3
+        _, resampler = resampler.after(noise(1, 4096), False)
+    assert len(resampler.past) <= 3

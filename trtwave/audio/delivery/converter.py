@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trtwave.audio.delivery.banks import Lane, Piece, in_step, resampled
 from trtwave.audio.delivery.encodings import encode
 from trtwave.audio.delivery.format import Format
 from trtwave.audio.delivery.parallel import begin
@@ -17,24 +18,22 @@ _ENCODED_TOGETHER = 1 << 17
 
 _Converted = tuple[NDArray[Any], int]
 """Audio in the wanted format, and how many of its samples saturate."""
-Piece = tuple[Resampler | None, Audio, bool]
-"""A stream's resampler, its next audio as [N] or [B, N], and whether that is its last."""
-ConvertedPiece = tuple[NDArray[Any], int, Resampler | None]
-"""As `_Converted`, with the resampler that the stream goes on with."""
+ConvertedPiece = tuple[NDArray[Any], int, Lane]
+"""The same for a stream's piece, with the lane in which the stream goes on."""
 
 
 class Converter:
     """Converts audio [N] or [B, N]. It keeps the resampler's state, so that the pieces of a stream have no seams."""
 
     def __init__(self, wanted: Format) -> None:
-        self.format, self.resampler = wanted, Resampler.to(wanted)
+        self.format, self._lane = wanted, new_lane(wanted)
         self.saturated = 0
         """Samples so far that an integer encoding has held at full scale."""
         self._begun: list[tuple[Sequence[int], Callable[[], list[_Converted]]]] = []
 
     def piece(self, audio: Audio, last: bool) -> NDArray[Any]:
         """The next piece of a stream. The resampler holds some audio back until the last one."""
-        ((converted, saturated, self.resampler),) = convert_pieces(self.format, [(self.resampler, audio, last)])
+        ((converted, saturated, self._lane),) = convert_pieces(self.format, [Piece(self._lane, audio, last)])
         self.saturated += saturated
         return converted
 
@@ -63,8 +62,8 @@ class Converter:
         self._begun.append((list(rows), begin(self._whole_rows, audios, sum(map(len, audios)), joins)))
 
     def _whole_rows(self, rows: Sequence[Audio]) -> list[_Converted]:
-        own = Resampler.to(self.format)
-        return _encoded((resample(row, own.voice_rate, own.rate) if own else row for row in rows), self.format)
+        rates = self._lane[0].rates
+        return _encoded((resample(row, rates) if self.format.resamples else row for row in rows), self.format)
 
     def _padded(self, parts: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
         """The rows of an array that had this shape before it was converted."""
@@ -80,18 +79,35 @@ class Converter:
         return padded.reshape(*shape[:-1], -1)
 
 
-def convert_pieces(wanted: Format, pieces: Sequence[Piece]) -> list[ConvertedPiece]:
-    """Converts a piece of each of several streams, and changes none of them. The results may be views of one array."""
+def new_lane(wanted: Format) -> Lane:
+    """That of a stream that has had no audio yet. It is used only if the format `resamples`."""
+    return Resampler((wanted.voice_rate or 0, wanted.sample_rate or 0)), 0
 
-    def convert(share: Sequence[Piece]) -> list[ConvertedPiece]:
-        resampled = [each.after(audio, last) if each else (audio, None) for each, audio, last in share]
-        encoded = _encoded([audio for audio, _ in resampled], wanted)
-        return [(*own, following) for own, (_, following) in zip(encoded, resampled, strict=True)]
 
-    # Encoding alone is too quick to share out.
-    samples = sum([audio.size for _, audio, _ in pieces]) if wanted.resamples else 0
+def convert_pieces(wanted: Format, pieces: Sequence[Piece], in_banks: bool = False) -> list[ConvertedPiece]:
+    """Converts a piece of each of several streams, and changes none of them. The results may be views of one array.
+
+    `in_banks` is for streams that are likely to stay in step.
+    """
+    if not wanted.resamples:  # Encoding alone is too quick to share out.
+        encoded = _encoded([each.audio for each in pieces], wanted)
+        return [(*own, each.lane) for own, each in zip(encoded, pieces, strict=True)]
+    results: list[Any] = [None] * len(pieces)
+
+    def convert(share: Sequence[list[int]]) -> list[tuple[Audio, list[Lane], _Converted]]:
+        blocks = [resampled([pieces[index] for index in group]) for group in share]
+        encoded = _encoded([block for block, _ in blocks], wanted)
+        return [(*block, own) for block, own in zip(blocks, encoded, strict=True)]
+
+    groups = in_step(pieces) if in_banks else [[index] for index in range(len(pieces))]
     with NATIVE_CODE:
-        return begin(convert, pieces, samples, joins=True)()
+        converted = begin(convert, groups, sum([each.audio.size for each in pieces]), joins=True)()
+    for group, (block, lanes, (codes, saturated)) in zip(groups, converted, strict=True):
+        for index, lane in zip(group, lanes, strict=True):
+            audio, channel = pieces[index].audio, lane[1]
+            own = channel if audio.ndim == 1 else slice(channel, channel + len(audio))
+            results[index] = codes[own], saturated and _saturated(block[own], wanted), lane
+    return results
 
 
 def _encoded(audios: Iterable[Audio], wanted: Format) -> list[_Converted]:
