@@ -13,8 +13,10 @@ from trtwave.audio.mel import mel_with
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.pack import pack
 from trtwave.cli.main import main
+from trtwave.models.reference import setting
 from trtwave.models.workload import speech
-from trtwave.verify import utterances
+from trtwave.verify.expected import TorchModels
+from trtwave.verify.fp16 import HalfModel
 
 pytest_plugins = ["tests.bundle.fixtures"]
 
@@ -68,15 +70,15 @@ def test_the_figures_and_the_saved_audio_are_those_of_the_fault(
 
 
 def test_a_file_that_overflows_comes_first_and_memory_stays_flat(verify, save, monkeypatch):
-    launch, waits, alive = utterances.Comparer.launch, [], []
+    launch, waits, alive = TorchModels.launch, [], []
 
-    def counted(comparer, given):
+    def counted(models, given):
         alive.append(sum(wait() is not None for wait in waits))
-        result = launch(comparer, given)
+        result = launch(models, given)
         waits.append(weakref.ref(result))
         return result
 
-    monkeypatch.setattr(utterances.Comparer, "launch", counted)
+    monkeypatch.setattr(TorchModels, "launch", counted)
     paths = [save(f"mel{index}", SPEECH[:, index : index + 60]) for index in range(12)]
     paths.insert(6, save("planted", SPEECH[:, :60] * 1e4))
     status, rows = verify(*paths)
@@ -100,9 +102,9 @@ def test_recordings_batches_and_transposed_mels_are_read(verify, save, tmp_path)
 
 
 def test_a_long_mel_is_compared_in_windows_that_leave_no_seam(tiny_model, monkeypatch):
-    monkeypatch.setattr(utterances, "_WINDOW", 16)
+    monkeypatch.setattr("trtwave.verify.expected._WINDOW", 16)
     mel, _ = random_inputs(tiny_model.spec, 50)
-    expected = utterances.Comparer(tiny_model, "cpu", 0.6).launch([{"mel": mel}])(0)
+    expected = TorchModels(tiny_model, "cpu", 0.6).launch([{"mel": mel}])(0)
     whole = tiny_model.reference().infer(mel, **tiny_model.spec.draw(0, 0.6, 50))
     assert snr(whole, expected.case.audio[0]) > 110
     assert snr(whole, expected.half) > 50
@@ -110,17 +112,17 @@ def test_a_long_mel_is_compared_in_windows_that_leave_no_seam(tiny_model, monkey
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_utterances_that_run_together_get_what_each_gets_alone(device, monkeypatch):
-    monkeypatch.setattr(utterances, "_WINDOW", 40)
+    monkeypatch.setattr("trtwave.verify.expected._WINDOW", 40)
     model = random_model(channels=8, layers=9, widths=(8, 6))  # Its last layer reads 8 frames to each side.
     mels = [{"mel": np.array(SPEECH[:, frames : 2 * frames])} for frames in (9, 1, 12, 50, 3)]
     mels[2]["mel"] *= 1e5  # Its infinities must not reach a neighbour.
-    comparer = utterances.Comparer(model, device, 0.6)
-    comparer.room = 1000
-    together = comparer.launch(mels)
-    comparer.room = 1
+    models = TorchModels(model, device, 0.6)
+    models.room = 1000
+    together = models.launch(mels)
+    models.room = 1
     assert [together(index).headroom.overflows for index in range(5)] == [False, False, True, False, False]
     for index in 0, 1, 3, 4:
-        found, alone = together(index), comparer.launch([mels[index]])(0)
+        found, alone = together(index), models.launch([mels[index]])(0)
         assert (
             snr(
                 model.reference().infer(**mels[index], **model.spec.draw(0, 0.6, found.case.shape.frames)),
@@ -132,10 +134,32 @@ def test_utterances_that_run_together_get_what_each_gets_alone(device, monkeypat
         assert found.headroom == (pytest.approx(alone.headroom.peak, rel=2e-3), alone.headroom.layer)
 
 
+def test_files_that_run_together_keep_their_own_rows(verify, save, monkeypatch):
+    paths = [save(f"mel{frames}", SPEECH[:, frames : 2 * frames]) for frames in (7, 30, 11, 19)]
+    paths += [save("batch", np.stack([SPEECH[:, :20], SPEECH[:, :20] * np.nan, SPEECH[:, 20:40]])), "absent.npy"]
+
+    def figures():
+        return {(row["file"], row["utterance"], row["frames"]): row["snr_db"] for row in verify(*paths)[1]}
+
+    alone = figures()
+    monkeypatch.setattr(TorchModels, "room", property(lambda _: 40, lambda *_: None), raising=False)
+    assert len(alone) == 8
+    assert figures() == pytest.approx(alone, abs=0.05)
+
+
+def test_the_reference_never_rounds_to_tf32(tiny_model):
+    matmul, seen = torch.backends.cuda.matmul, []
+    models = TorchModels(tiny_model, "cpu", 0.6)
+    models._reference.register_forward_hook(lambda *_: seen.append(matmul.fp32_precision))
+    with setting(matmul, "fp32_precision", "tf32"):
+        models.launch([{"mel": SPEECH[:, :4]}])
+        assert (seen, matmul.fp32_precision) == (["ieee"], "tf32")
+
+
 def test_the_reference_fills_in_no_bias_channel_by_channel(tiny_model):
-    comparer = utterances.Comparer(tiny_model, "cpu", 0.6)
+    models = TorchModels(tiny_model, "cpu", 0.6)
     with torch.profiler.profile() as profile:
-        comparer.launch([{"mel": SPEECH[:, :4]}])
+        models.launch([{"mel": SPEECH[:, :4]}])
     calls = [each.name for each in profile.events()]
     assert (calls.count("aten::slow_conv_dilated2d"), calls.count("aten::baddbmm")) == (0, 4)
 
@@ -156,7 +180,7 @@ def test_a_full_gpu_is_an_error_of_one_line(tiny_bundle, save, monkeypatch, caps
     def full(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(utterances.HalfModel, "launch", full)
+    monkeypatch.setattr(HalfModel, "launch", full)
     assert main(["verify", str(tiny_bundle), "--mel", str(save("mel", SPEECH[:, :9]))]) == 1
     assert "mel.npy: The GPU has too little free memory" in capsys.readouterr().err
 

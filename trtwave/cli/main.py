@@ -50,10 +50,10 @@ def command() -> NoReturn:
     # Garbage collection during imports and at exit would take a third of a short command.
     gc.set_threshold(_YOUNG_OBJECTS)
     atexit.register(gc.freeze)
-    status = 1
+    status: int | None = None
     if sys.argv[1:2] == ["verify"]:
         # This runs after the other exit handlers. Taking torch apart object by object would add a third of a second.
-        atexit.register(lambda: os._exit(status))
+        atexit.register(lambda: status is None or os._exit(status))
     status = main()
     sys.exit(status)
 

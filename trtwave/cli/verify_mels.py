@@ -24,7 +24,8 @@ from trtwave.errors import InputError, TrtwaveError, TrtwaveWarning
 from trtwave.models.interface import Model, Spec
 from trtwave.models.options import read_options
 from trtwave.runtime.vocoder import Vocoder
-from trtwave.verify.utterances import Comparer, Expected, Figures, filled, torch_device
+from trtwave.verify.expected import Expected, TorchModels, filled, torch_device
+from trtwave.verify.utterances import Figures, compare
 from trtwave.verify.verifier import threshold_of
 
 SAVED = 5
@@ -75,11 +76,11 @@ def run(args: argparse.Namespace, bundle: Bundle, model: Model[Spec], loaded: Ca
     if args.save_audio:  # Neither a missing rate nor a wrong path may wait for the last file.
         rate = bundle.sample_rate
         args.save_audio.mkdir(parents=True, exist_ok=True)
-    comparer, progress = Comparer(model, torch_device(find_device(args.device)), sigma), console.ConsoleProgress()
+    models, progress = TorchModels(model, torch_device(find_device(args.device)), sigma), console.ConsoleProgress()
     engines = [Checked(each, threshold_of(bundle, each) if args.min_snr is None else args.min_snr) for each in loaded()]
     read = UtteranceReader.of(engines[0].vocoder, args, args.mel, {})
-    rows = _rows(args.mel, read, comparer, engines, progress)
-    saved = _save(args.save_audio, rate, rows, read, comparer, progress) if args.save_audio else []
+    rows = _rows(args.mel, read, models, engines, progress)
+    saved = _save(args.save_audio, rate, rows, read, models, progress) if args.save_audio else []
     failed = [row for row in rows if row.figures.failure]
     if args.json:
         described = [{"engine": each.label, "device": each.place, "min_snr": each.min_snr} for each in engines]
@@ -93,7 +94,7 @@ def run(args: argparse.Namespace, bundle: Bundle, model: Model[Spec], loaded: Ca
 
 
 def _rows(
-    paths: Sequence[Path], reader: UtteranceReader, comparer: Comparer, engines: Sequence[Checked], progress: Progress
+    paths: Sequence[Path], reader: UtteranceReader, models: TorchModels, engines: Sequence[Checked], progress: Progress
 ) -> list[Row]:
     """The main thread runs PyTorch, while others read the next files, and run and score the engines."""
     rows = []
@@ -111,36 +112,36 @@ def _rows(
     def check(path: Path, utterance: Utterance) -> Inputs | None:
         warn(utterance.doubt, TrtwaveWarning)
         try:
-            return comparer.checked(utterance.inputs)
+            return models.checked(utterance.inputs)
         except InputError as error:
             refuse(path, utterance.name, error)
             return None
 
     def launch(run: Sequence[_Accepted]) -> list[Job]:
         try:
-            wait = comparer.launch([each.inputs for each in run])
+            wait = models.launch([each.inputs for each in run])
         except InputError as error:
             for each in run:
                 refuse(each.file.path, each.name, error)
             return []
-        return [Job(each.file, partial(compare, each, wait, index)) for index, each in enumerate(run)]
+        return [Job(each.file, partial(judge, each, wait, index)) for index, each in enumerate(run)]
 
-    def compare(utterance: _Accepted, wait: Callable[[int], Expected], index: int) -> None:
+    def judge(utterance: _Accepted, wait: Callable[[int], Expected], index: int) -> None:
         expected = wait(index)
         for engine in engines:
-            figures, _ = comparer.compare(engine.vocoder, expected, engine.min_snr)
+            figures, _ = compare(engine.vocoder, expected, engine.min_snr)
             rows.append(Row(utterance.file.path, utterance.name, engine, figures))
 
     with pipeline(f"Verifying {len(paths):,} {'file' if len(paths) == 1 else 'files'}", len(paths), progress) as files:
         warnings.simplefilter("ignore", MelWarning)  # Each mel has been judged whole.
-        for group in files.read(paths, read, lambda found: sum(each.frames for each in found) / comparer.room):
+        for group in files.read(paths, read, lambda found: sum(each.frames for each in found) / models.room):
             accepted = (
                 _Accepted(file, each.name, inputs, each.frames)
                 for file, utterances in group
                 for each in utterances
                 if (inputs := files.now(file, partial(check, file.path, each)))
             )
-            for run in filled(accepted, lambda each: each.frames / comparer.room):
+            for run in filled(accepted, lambda each: each.frames / models.room):
                 jobs = files.now(run[0].file, partial(launch, run)) or []
                 files.catch_up(len(jobs))
                 files.later(jobs)
@@ -151,7 +152,7 @@ def _rows(
 
 
 def _save(
-    folder: Path, rate: int, rows: Sequence[Row], read: UtteranceReader, comparer: Comparer, progress: Progress
+    folder: Path, rate: int, rows: Sequence[Row], read: UtteranceReader, models: TorchModels, progress: Progress
 ) -> list[Path]:
     """Vocodes the worst again, with the same noise. Audio that holds NaN is never written."""
     from trtwave.verify import picture  # It imports matplotlib, which takes a second.
@@ -161,8 +162,8 @@ def _save(
         for rank, (row, engine) in enumerate(worst, 1):
             stem = "-".join(filter(None, [str(rank), row.file.stem[:48], row.utterance[:48]]))
             for utterance in (each for each in read(row.file) if each.name == row.utterance):
-                expected = comparer.launch([comparer.checked(utterance.inputs)])(0)
-                _, audio = comparer.compare(engine.vocoder, expected, engine.min_snr)
+                expected = models.launch([models.checked(utterance.inputs)])(0)
+                _, audio = compare(engine.vocoder, expected, engine.min_snr)
                 reference = expected.case.audio[0] if np.isfinite(expected.case.audio).all() else None
                 for kind, sound in (("reference", reference), ("engine", audio)):
                     if sound is not None:

@@ -74,7 +74,7 @@ def without_onednn() -> AbstractContextManager[None]:
 
 @contextmanager
 def exact_cudnn(enabled: bool = True) -> Iterator[None]:
-    """Convolutions and products without TF32, which NVIDIA's containers turn on for both.
+    """Convolutions without TF32. With cuDNN off they are matrix products, which NVIDIA's containers set to TF32 too.
 
     `cudnn.flags` would raise once a program has set `fp32_precision`, as torch 2.9 advises.
     """
@@ -83,8 +83,7 @@ def exact_cudnn(enabled: bool = True) -> Iterator[None]:
     with (
         setting(cudnn, "enabled", enabled),
         setting(cudnn, "benchmark", False),
-        setting(conv, *exact),
-        setting(torch.backends.cuda.matmul, *exact),
+        setting(conv if enabled else torch.backends.cuda.matmul, *exact),
     ):
         yield
 

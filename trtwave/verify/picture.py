@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from trtwave.bundle.scoring import MAX_FRAME_ERROR
 from trtwave.core.files import atomic
 from trtwave.runtime.vocoder import Vocoder
-from trtwave.verify.utterances import Audio, mel_of
+from trtwave.verify.expected import Audio
+from trtwave.verify.utterances import mel_of
 
 _MAX_COLUMNS = 2000
 
