@@ -12,7 +12,7 @@ from trtwave.bundle.cases import Case
 from trtwave.core.gpu import Gpu
 from trtwave.models.decoder.model import Decoder
 from trtwave.models.interface import Model, Spec
-from trtwave.models.reference import Reference
+from trtwave.models.reference import Reference, setting
 from trtwave.tuning.timer import Timer, medians, wall_clock
 
 MATMUL_SIZE = 8192
@@ -25,7 +25,7 @@ class Peer(NamedTuple):
 
 
 class Peers:
-    """PyTorch on a GPU, in fp16 and with its default settings, or else on the CPU in fp32."""
+    """PyTorch on a GPU in fp16, or else on the CPU in fp32."""
 
     def __init__(self, model: Model[Spec], gpu: Gpu | None) -> None:
         self.on_gpu = gpu is not None and torch.cuda.is_available()
@@ -52,7 +52,8 @@ class Peers:
             reference = self._reference()
             yield Peer(wall_clock(lambda: reference.infer(**case.inputs)), reference.infer(**case.inputs), None)
             return
-        with self.selected():
+        # At some lengths, the algorithms that cuDNN picks without timing them make WaveGlow up to three times as slow.
+        with self.selected(), setting(torch.backends.cudnn, "benchmark", True):
             before = torch.cuda.memory_allocated()
             reference = self._reference()
             # fp16 holds whole numbers only up to 2,048, which a codebook may exceed.
