@@ -60,8 +60,8 @@ def measure_interfaces(
 ) -> list[Interface]:
     """`to_gpu` makes a GPU tensor of a NumPy array."""
     heard, files, speeds = shape.frames * frame_seconds(vocoder), min(_FILES * shape.batch // _UTTERANCES, _FILES), {}
-    sources = {"GPU tensors": to_gpu, "NumPy": np.asarray} if to_gpu else {"NumPy": np.asarray}
-    for source, place in sources.items():
+    sources = {"GPU tensors": to_gpu} if to_gpu else {}
+    for source, place in (sources | {"NumPy": np.asarray}).items():
         with progress.step(f"Timing the interfaces from {source}"):
             for name, work in _cases(vocoder, speech, shape, place):
                 speeds[f"From {source}: {name}"] = 1000 * shape.batch * heard / _median_ms(work)

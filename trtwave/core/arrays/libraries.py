@@ -217,13 +217,14 @@ _torch, _cupy, _pycuda = cache(_Torch), cache(_CuPy), cache(_PyCuda)
 
 def find(array: Array) -> Arrays | None:
     """A library that another thread is still importing may lack its array type, and then has no arrays yet."""
-    if isinstance(array, getattr(torch := sys.modules.get("torch"), "Tensor", ())):
-        if array.is_nested or array.layout is not torch.strided:  # type: ignore[union-attr]
+    modules: Any = sys.modules
+    if hasattr(torch := modules.get("torch"), "Tensor") and isinstance(array, torch.Tensor):
+        if array.is_nested or array.layout is not torch.strided:
             raise InputError("The tensor is nested or sparse. Pass `list(tensor.unbind())` or `tensor.to_dense()`.")
         return _torch(array.device)
-    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if hasattr(cupy := modules.get("cupy"), "ndarray") and isinstance(array, cupy.ndarray):
         return _cupy(array.device.id)
-    if isinstance(array, getattr(sys.modules.get("pycuda.gpuarray"), "GPUArray", ())):
+    if hasattr(gpuarray := modules.get("pycuda.gpuarray"), "GPUArray") and isinstance(array, gpuarray.GPUArray):
         return _pycuda(*_pycuda_context())
     return None
 
