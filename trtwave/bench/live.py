@@ -38,7 +38,7 @@ def piece_seconds(vocoder: Vocoder) -> float:
 
 
 def live_capacity(vocoder: Vocoder, speech: Speech, seconds: float = 3, progress: Progress = SILENT) -> LiveLoad | None:
-    """The first of some falling loads that meets the deadline for `seconds`, or None."""
+    """Tries fewer and fewer callers for `seconds` each, and returns the first load that meets the deadline."""
     with progress.step("Finding how many live callers it carries"):
         maximum = min(tasks_real_time(vocoder, speech, 64, 16), MAXIMUM_WAITING)
         for share in _SHARES:

@@ -33,7 +33,7 @@ _SLICE_ROWS = 1024
 Windows of equal length would waste fewer rows, but one just past this size takes a fifth longer: a new wave of tiles.
 """
 _SLICE_FLOPS = 3.5e12
-"""The arithmetic of those rows. On a GPU, a smaller model gets more rows for it."""
+"""WaveGlow's FLOPs for those rows. On a GPU, a smaller model gets slices of about as many FLOPs."""
 _FRAMES_PER_CONTEXT = 20
 """An utterance is not sliced so finely that more than one frame in this many is context."""
 _FRAMES_PER_CONTEXT_IN_WINDOW = 4
@@ -120,7 +120,7 @@ class Planner:
         self.scheduler = Scheduler(executor, capacity)
 
     def stop_slicing(self) -> None:
-        """An executor's own window stays, since no call ever gives it a longer one."""
+        """Has calls split only at the profile's maximum, or at the executor's `window` if it has one."""
         self._slice_rows = sys.maxsize
 
     def workplace(self, owner: Arrays) -> Arrays:
@@ -213,7 +213,7 @@ class Planner:
     def _windows(self, job: Job) -> Sequence[Window]:
         context, period, size, frames = job.context, self.period, self._window, job.frames
         if frames <= self.uncut_frames:
-            if job.start < context.left + period and frames <= job.stop + context.right:  # It needs all that it holds.
+            if job.start < context.left + period and frames <= job.stop + context.right:  # No frame can be left out.
                 return (Window(0, job.start, job.stop, frames),)
             return windows(job.start, job.stop, frames, context, frames, period, self.shortest)
         overlap = context.left + context.right + period

@@ -1,4 +1,4 @@
-"""One call that has some streams to itself: it advances them all, or if it raises, none."""
+"""`push`, `finish` and `push_many`. A call claims its streams, and advances them all, or if it raises, none."""
 
 import time
 from collections import defaultdict

@@ -23,7 +23,7 @@ def convert(steps: Sequence[Step], in_banks: bool = True) -> None:
 
 
 def results_of(steps: Sequence[Step], in_banks: bool = True) -> list[Sequence[Array]]:
-    """The argument of each step's `advance`. Steps that are alike share one transfer to their callers' device."""
+    """Each step's audio, ready for its `advance`. Steps that are alike share one transfer to the GPU."""
     moved: dict[Step, Sequence[Array]] = {}
     if converting := [step for step in steps if step.needs_conversion]:
         convert(converting, in_banks)

@@ -57,7 +57,7 @@ class Step:
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
         self.converted: Sequence[ConvertedPiece] = ()
-        """The audio of those streams, if it needs conversion and has had it."""
+        """The audio of the streams that are to advance, once it has been resampled or encoded."""
         self._unusual: Sequence[int] = ()
         """The rows whose outcomes need a closer look, once `errors` has been called."""
         if first.form and not first.form.undecided and (last or self._planner.streamable):

@@ -20,7 +20,7 @@ def check_one_path(model: Decoder) -> None:
     if model.call is None:
         return
     short, same = model.spec.min_frames + _SHORT, True
-    with suppress(Exception):  # Some code cannot run without values. The importer's own checks then have to do.
+    with suppress(Exception):  # Some code cannot run without values. Only the importer's checks then apply.
         call = model.call.placed("meta", torch.float32)
 
         def steps(frames: int) -> list[str]:
@@ -38,8 +38,8 @@ def check_one_path(model: Decoder) -> None:
     if not same:
         raise InputError(
             f"This {model.spec.title} runs other operations for {_LONG:,} frames than for {short}, and an engine would "
-            "keep only the second. Give the module or the method that does the same at every length; trtwave splits "
-            "long input itself."
+            "run the same ones for both. Give the module or the method that does the same at every length; trtwave "
+            "splits long input itself."
         )
 
 

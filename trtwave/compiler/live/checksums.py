@@ -54,7 +54,7 @@ class GpuChecksums:
 
 
 def with_one_kernel(tensors: Sequence[Tensor], flag: Tensor) -> Callable[[], None]:
-    """A comparison, which has run once. It owns the tables that a graph of it reads."""
+    """Returns a function that sets `flag` if the tensors change. It keeps alive the tables that its kernel reads."""
     from trtwave.compiler.live.checksum_kernel import compare_tiles
 
     columns = *tiles(tensors), [flag.data_ptr()]
@@ -80,7 +80,7 @@ def tiles(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
 
 
 def with_torch_operators(tensors: Sequence[Tensor], flag: Tensor) -> Callable[[], None]:
-    """The same, several times slower, since it copies the tensors before it sums them."""
+    """As `with_one_kernel`, and several times slower, since it copies the tensors before it sums them."""
     groups = list(_groups(tensors))
     expected = _all_sums(groups)
     seen = expected.new_zeros(1, dtype=flag.dtype)

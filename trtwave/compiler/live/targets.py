@@ -77,7 +77,7 @@ class Loaded(Target):
         return None
 
     def read(self, call: Call) -> Reading:
-        # Its doubts are of the sample rate and the mel, which do not matter here, or of what `judge` settles.
+        # The loader warns of the sample rate and the mel, which do not matter here, or of what `judge` checks.
         with warnings.catch_warnings(action="ignore", category=TrtwaveWarning):
             model = load_checkpoint(self.module, **self.hints)
         return self.judged(model)

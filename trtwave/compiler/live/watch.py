@@ -83,7 +83,7 @@ class Watch:
         return self._rearranged() or self._overwritten()
 
     def around(self, run: Callable[..., T]) -> tuple[Callable[..., T], Callable[[], bool]]:
-        """`changed`, spread over one call of an engine: the engine to call, and what then gives the answer.
+        """Overlaps `changed` with one call of an engine. Returns a wrapper of `run`, and a `changed` to call after it.
 
         The checksums start now. Comparing HiFi-GAN V1's attributes takes the host 0.1 ms, a third of a short call, so
         for a module on a GPU a second thread does that while the caller waits for the engine.
@@ -197,7 +197,7 @@ def _differ(new: object, old: object) -> bool:
 
 
 def _without_norms(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Less the modules that a parametrized weight norm adds. Any other parametrization keeps its own entries."""
+    """The settings without the modules that a parametrized weight norm adds. Other parametrizations stay."""
     return {
         path: value
         for path, value in settings.items()

@@ -48,7 +48,7 @@ class _Torch(Arrays):
     def on(self, stream: int | None) -> AbstractContextManager[int | None]:
         if self.gpu is None:
             return NO_STREAM
-        # As torch.compile asks. `cuda.current_stream` would spend longer on making an object of the handle.
+        # torch.compile uses this function too. `cuda.current_stream` is slower, since it wraps the handle in an object.
         current = self.xp._C._cuda_getCurrentRawStream(self.gpu)
         return _OnTorchStream(self, current) if stream is None or stream == current else self._switched(stream)
 
@@ -73,7 +73,7 @@ class _Torch(Arrays):
 
     def copy(self, array: Array) -> Array:
         if array.dtype is self.xp.float32 and not array.requires_grad and array.is_contiguous():
-            return array.clone()  # It has fewer arguments to parse.
+            return array.clone()  # It is quicker than `to`, whose arguments take time to parse.
         return array.detach().to(self.xp.float32, copy=True, memory_format=self.xp.contiguous_format)
 
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
@@ -90,8 +90,8 @@ class _Torch(Arrays):
             return super().from_host_many(arrays)
         joined = self.from_host(np.frombuffer(bytearray().join([each.tobytes() for each in arrays]), arrays[0].dtype))
         models = {size: joined[:size] for size in set(sizes)}
-        results = list(map(self.xp.empty_like, map(models.get, sizes)))  # It has the fewest arguments to parse.
-        # It is one launch, for all those that have samples.
+        results = list(map(self.xp.empty_like, map(models.get, sizes)))  # It is quicker than `empty`.
+        # One launch fills all the results that are not empty.
         self.xp.split_with_sizes_copy(joined, list(filter(None, sizes)), out=list(compress(results, sizes)))
         if arrays[0].ndim == 1:
             return results
@@ -106,7 +106,7 @@ class _Torch(Arrays):
     def empties(self, count: int, size: int) -> list[Array]:
         vectors = [self.empty(size)]
         if count > 1:
-            vectors += map(self.xp.empty_like, vectors * (count - 1))  # It has fewer arguments to parse.
+            vectors += map(self.xp.empty_like, vectors * (count - 1))  # It is quicker than `empty`.
         return vectors
 
     def zeros(self, *shape: int) -> Array:
