@@ -19,7 +19,7 @@ SIGMA = 0.6
 
 def repeated(signal: Array, rows: int, start: int = 0) -> NDArray[np.float32]:
     """These rows of a signal [channels, length], which starts again whenever it ends."""
-    return np.asarray(signal).take(np.arange(start, start + rows) % signal.shape[1], axis=1)
+    return np.asarray(signal).take(np.arange(start, start + rows) % np.shape(signal)[1], axis=1)
 
 
 def shortest_checked(spec: Spec) -> int:
