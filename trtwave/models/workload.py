@@ -19,8 +19,8 @@ SIGMA = 0.6
 
 def repeated(signal: Array, rows: int, start: int = 0) -> NDArray[np.float32]:
     """These rows of a signal [channels, length], which starts again whenever it ends."""
-    array: NDArray[np.float32] = np.asarray(signal)
-    return array.take(np.arange(start, start + rows) % array.shape[1], axis=1)
+    taken: NDArray[np.float32] = np.asarray(signal).take(np.arange(start, start + rows) % signal.shape[1], axis=1)
+    return taken
 
 
 def shortest_checked(spec: Spec) -> int:
