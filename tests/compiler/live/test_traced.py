@@ -224,7 +224,7 @@ def test_build_takes_an_unknown_module_with_an_example(tmp_path):
     with pytest.raises(InputError, match="TorchScript"), warnings.catch_warnings(action="ignore"):
         trtwave.build(torch.jit.trace(module, x), tmp_path, x, 8000)
     with trtwave.load(trtwave.build(module, tmp_path, x, 8000, arch="cpu"), device="cpu") as vocoder:
-        assert snr(module(x[..., :11])[0, 0], vocoder({"x": np.array(x[0, :, :11])})) > 90
+        assert snr(module(x[..., :11])[0, 0], vocoder({"x": x[0, :, :11].numpy()})) > 90
 
 
 def test_a_codecs_decode_draws_the_modules_own_noise(same):

@@ -78,7 +78,7 @@ def test_a_lightning_checkpoint_with_omegaconf(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("lowfreq: 40", "lowfreq: ???", r"lowfreq is '\?\?\?', no number"),
+        ("lowfreq: 40", "lowfreq: ???", r"lowfreq is '\?\?\?', expected a number of hertz"),
         ("highfreq: null", "highfreq: 99000", "Ignoring .*highfreq: 99000 does not fit"),
     ],
 )
