@@ -1,7 +1,6 @@
 """Opens a checkpoint in any container, which is told by its first bytes and never by its name."""
 
 import gzip
-import json
 import shutil
 import tarfile
 import tempfile
@@ -42,7 +41,7 @@ class Contents(NamedTuple):
     configs: tuple[ConfigFile, ...] = ()
     """The config that the user named, or else those beside the file."""
     files: Mapping[str, bytes] = MappingProxyType({})
-    """What else an `Loader.open` hands on to its `read`."""
+    """What else a `Loader.open` hands on to its `read`."""
     path: Path | None = None
     """The checkpoint's file, if it has one."""
 
@@ -111,27 +110,17 @@ def _read_npy(member: IO[bytes]) -> Any:
 def _read_safetensors(path: Path) -> Contents:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            check_size(0, len(file.keys()))
-            floats = _float32_tensors(path)
-            tensors = {name: floats[name] if name in floats else file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            names = file.keys()
+            check_size(0, len(names))
+            if narrow := next((name for name in names if file.get_slice(name).get_dtype().startswith("F8")), None):
+                raise InputError(
+                    f"tensor {narrow} is an 8-bit float, expected 16 bits or more; use the unquantised model"
+                )
+            tensors = {name: file.get_tensor(name) for name in names}
             recorded = (file.metadata() or {}).get(METADATA_KEY)
     except safetensors.SafetensorError as error:
         raise ValueError(error) from None
     return Contents("safetensors", tensors, recorded)
-
-
-def _float32_tensors(path: Path) -> dict[str, Any]:
-    """Those of a file that `safe_open` has checked. It would hold the GIL while it copies them, and NumPy does not."""
-    with path.open("rb") as stream:
-        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
-        data = np.fromfile(stream, np.uint8)
-    header.pop("__metadata__", None)
-    if narrow := next((name for name, each in header.items() if each["dtype"].startswith("F8")), None):
-        raise InputError(f"tensor {narrow} is an 8-bit float, expected 16 bits or more; use the unquantised model")
-    tensors = {name: each for name, each in header.items() if each["dtype"] == "F32"}
-    return {
-        name: data[slice(*each["data_offsets"])].view("<f4").reshape(each["shape"]) for name, each in tensors.items()
-    }
 
 
 class _TarMember(tarfile.TarInfo):
