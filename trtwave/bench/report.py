@@ -23,7 +23,7 @@ from trtwave.core import driver
 from trtwave.core.gpu import Gpu
 from trtwave.core.progress import Progress
 from trtwave.errors import InputError
-from trtwave.models.registry import load_checkpoint, spec_of
+from trtwave.models.registry import model_of, spec_of
 from trtwave.models.workload import segments_of
 from trtwave.runtime import selection
 from trtwave.runtime.load import load
@@ -158,7 +158,7 @@ def _peers(bundle: Bundle, gpu: Gpu | None, report: Report) -> "Peers | None":
         return None
     from trtwave.bench.peers import Peers
 
-    peers = Peers(load_checkpoint(bundle.weights), gpu)
+    peers = Peers(model_of(bundle), gpu)
     if not peers.on_gpu:
         report.not_run["The baseline"] = "this build of torch cannot use the GPU" if gpu else "it needs a GPU"
     return peers
