@@ -29,9 +29,8 @@ def _narrowed(op: Conv, lookup: Step) -> tuple[Conv, Step]:
     A codec projects a few narrow codebooks to wide latents, so DAC's 1,024 channels span only 73 dimensions.
     """
     rows = lookup.weight.reshape(-1, lookup.result.channels).astype(np.float64)
-    levels = np.sqrt(
-        np.mean(rows**2, 0)
-    )  # A quiet channel counts as much as a loud one, since its weights may be large.
+    # A quiet channel counts as much as a loud one, since its weights may be large.
+    levels = np.sqrt(np.mean(rows**2, 0))
     rows = np.divide(rows, levels, out=np.zeros_like(rows), where=levels > 0)
     energies, directions = np.linalg.eigh(rows.T @ rows / len(rows))
     basis = directions[:, energies > _ROUNDING]

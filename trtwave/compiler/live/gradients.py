@@ -62,9 +62,8 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if (
-            torch.is_grad_enabled()
-        ):  # The gradients would be taken as constants, and a penalty on them would do nothing.
+        # The gradients would be taken as constants, and a penalty on them would do nothing.
+        if torch.is_grad_enabled():
             raise InputError(
                 "A compiled module has no second derivatives. For create_graph, use a `copy.deepcopy` of it."
             )

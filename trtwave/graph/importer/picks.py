@@ -101,9 +101,8 @@ def _interpolated(builder: Builder, view: View, result: ops.Floats) -> View:
     factor = Fraction(new // old) if new >= old else Fraction(1, old // new)
     places = (np.arange(new) + 0.5) / float(factor) - 0.5
     expected = np.apply_along_axis(lambda row: np.interp(places, np.arange(old), row), time, source)
-    if expected.shape != result.shape or not np.allclose(
-        expected, result, atol=0.01
-    ):  # The model's places are in fp32.
+    # The model's places are in fp32.
+    if expected.shape != result.shape or not np.allclose(expected, result, atol=0.01):
         raise Unsupported(f"it adds rows that were picked by their numbers, expected {timeline.RESIZING}")
     return timeline.interpolated(builder, view, factor)
 
