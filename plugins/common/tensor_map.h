@@ -11,15 +11,23 @@
 
 namespace trtwave::hopper {
 
+// Of a plane. Those past the used ones are read as zeros.
+struct PlaneRows {
+  PlaneRows(int all) : PlaneRows(all, all) {}
+  PlaneRows(int all, int used) : all(all), used(used) {}
+
+  int all, used;
+};
+
 // Describes [planes][rows][width]. Boxes of fp16 are swizzled as wgmma reads them.
 template <class Element>
-CUtensorMap tensor_map(const Element* base, int planes, int rows, int width, int box_rows, int box_width = 64) {
+CUtensorMap tensor_map(const Element* base, int planes, PlaneRows rows, int width, int box_rows, int box_width = 64) {
   static const auto encode = driver_function<decltype(&cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   constexpr bool kHalf = std::is_same_v<Element, half>;
   const auto type = kHalf ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
   const auto swizzle = kHalf ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
-  const cuuint64_t sizes[] = {cuuint64_t(width), cuuint64_t(rows), cuuint64_t(planes)};
-  const cuuint64_t strides[] = {width * sizeof(Element), width * sizeof(Element) * rows};
+  const cuuint64_t sizes[] = {cuuint64_t(width), cuuint64_t(rows.used), cuuint64_t(planes)};
+  const cuuint64_t strides[] = {width * sizeof(Element), width * sizeof(Element) * rows.all};
   const cuuint32_t box[] = {cuuint32_t(box_width), cuuint32_t(box_rows), 1}, steps[] = {1, 1, 1};
   CUtensorMap map;
   const CUresult result =

@@ -17,6 +17,13 @@ __device__ __forceinline__ uint64_t descriptor(const half* tile, int k) {
   return kSwizzle128 | kEightRowStride | (((shared_address(tile) & 0x3ffff) >> 4) + 2 * k);
 }
 
+// The same for a tile that is not swizzled, and lies in planes of 8 columns and `Rows` rows.
+template <int Rows>
+__device__ __forceinline__ uint64_t planar_descriptor(const uint4* tile, int k) {
+  constexpr uint64_t kEightRowStride = uint64_t{8} << 32, kPlaneStride = Rows << 16;
+  return kEightRowStride | kPlaneStride | (((shared_address(tile) & 0x3ffff) >> 4) + 2 * Rows * k);
+}
+
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

@@ -4,7 +4,7 @@
 //
 //   warp 0      the producer, which streams operands into a ring of stages by TMA
 //   warps 1, 2  announcers, which tell other blocks that an item is done, so that no consumer waits on a fence
-//   warp 3      the scheduler, which draws the cluster's items (hopper_schedule.cuh)
+//   warp 3      the scheduler, which draws the cluster's items and waits for their inputs (hopper_schedule.cuh)
 //   warps 4-11  two consumers, which multiply with wgmma, gate in registers, store, and apply each flow's coupling
 //
 // Blocks may run in pairs that need the same weights or the same rows. Each reads half and multicasts it, which spares
@@ -12,8 +12,8 @@
 // (hopper_split_consumer.cuh).
 //
 // Long input runs at the card's power limit, where a saving of cycles or of energy gives about half as much in time.
-// These gained nothing: prefetching the next layer's weights, eviction hints, taking bands of rows through all the
-// layers, waiting for inputs in a warp of its own, and storing a tile's last strip under the next tile's product.
+// These gained nothing: prefetching the next layer's weights in the fused form, eviction hints, taking bands of rows
+// through all the layers, and storing a tile's last strip under the next tile's product.
 #include <algorithm>
 
 #include "common/tensor_map.h"
@@ -29,15 +29,22 @@ namespace {
 #if __CUDA_ARCH__ == 900
 constexpr int kSchedulerWarp = 1 + kConsumers;
 
+// It and the producer take turns, even at the mark that no work is left, so neither can miss a phase of their barriers.
 template <class T>
 __device__ __forceinline__ void schedule(const Layers& layers, Shared<T>& shared, const Span& span) {
   Tickets<T> tickets(span);
-  Mailbox<T> mailbox(shared.mail);
+  Mailbox<T> outbox(shared.mail), inbox(shared.mail);
   for (int parity = 0;; parity ^= 1) {
-    const Item item = tickets.draw(layers, cluster_size());
-    mailbox.post(item, partner_of<T>(layers, item));
+    Item item;
+    if (cluster_rank() == 0) {
+      item = tickets.draw(layers, cluster_size());
+      outbox.post(item, partner_of<T>(layers, item));
+    }
+    const bool has_work = inbox.receive(item);
+    if (has_work) Links<T>(layers).await(item);
+    shared.inputs.arrive();
     shared.wanted.wait_or_trap(parity);  // If any warp of the cluster is stuck, so is the producer.
-    if (item.flow < 0) return;
+    if (!has_work) return;
   }
 }
 
@@ -88,7 +95,7 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
       if (elect_one()) Producer<T>(layers, span.flows, maps, shared).run();
     } else if (warp < kSchedulerWarp) {
       announce(layers, shared, warp - 1);
-    } else if (cluster_rank() == 0 && elect_one()) {
+    } else if (elect_one()) {
       schedule(layers, shared, span);
     }
     __syncwarp();
@@ -103,17 +110,18 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
 
 template <class T>
 Maps tensor_maps(const Layers& layers, int flows, int cluster) {
+  const PlaneRows plane{layers.rows, layers.used_rows};  // A split tile may stop short of the rest.
   const auto source = [&](Source source, int planes) {
-    return tensor_map(layers.base(source), planes, layers.rows, layers.width(source), T::kRows / cluster);
+    return tensor_map(layers.base(source), planes, plane, layers.width(source), T::kRows / cluster);
   };
   const auto weights = [&](int rows) { return tensor_map(layers.weights, flows, layers.weight_rows(), kBlock, rows); };
   return {{source(kConditioning, layers.cond_planes()), source(kInput, layers.phases),
            source(kPlanes, layers.plane_count())},
-          tensor_map(layers.planes, layers.plane_count(), layers.rows, layers.channels, kTileRows + kHaloRows),
+          tensor_map(layers.planes, layers.plane_count(), plane, layers.channels, kTileRows + kHaloRows),
           weights(T::kGateN / cluster),
           weights((T::kForm == kFused ? kBlock : T::kMixN) / cluster),
           weights(kSlots),
-          tensor_map(layers.biases, flows, 1, layers.bias_count(), 1, T::kGateN)};
+          tensor_map(layers.biases, flows, 1, layers.bias_count(), 1, T::kPartStep)};
 }
 
 // One tiling's kernel.
@@ -194,8 +202,8 @@ template <int Cluster>
 using Wide = Kernel<Cluster, Tiling<kTwoSteps, 256, 256>>;
 template <int... Rows>
 using SplitOf = Kernel<2, Tiling<kSplit, 256, 128, Rows>...>;
-// 136 serves the lengths just past a multiple of 128, where the fused kernel starts a tile for a few rows.
-using Split = SplitOf<96, 112, 128, 136, 144, 160, 176>;
+// 72 and 136 serve the lengths just past a multiple of 128, where the other kernels start a tile for a few rows.
+using Split = SplitOf<72, 80, 96, 112, 128, 136, 144, 160, 176>;
 
 }  // namespace
 }  // namespace hopper

@@ -10,10 +10,10 @@ namespace trtwave::hopper {
 constexpr int kWarpgroup = 128;
 constexpr int kThreads = (1 + kConsumers) * kWarpgroup;
 
-// The named barriers: a consumer and its announcer, a consumer's own warps, and both consumers.
+// The named barriers: a consumer and its announcer, and both consumers, of which the first may only signal.
 __device__ __forceinline__ void meet_at_end_of_item(int consumer) { named_sync(1 + consumer, kWarpgroup + 32); }
-__device__ __forceinline__ void meet_own_warps(int consumer) { named_sync(2 + kConsumers + consumer, kWarpgroup); }
 __device__ __forceinline__ void meet_other_consumer() { named_sync(1 + kConsumers, kConsumers * kWarpgroup); }
+__device__ __forceinline__ void signal_other_consumer() { named_arrive(1 + kConsumers, kConsumers * kWarpgroup); }
 
 // The boxes of an operand have 64 columns and a tile's rows, or half of those when blocks run in pairs.
 struct Maps {
@@ -34,8 +34,9 @@ struct alignas(1024) Stage {
   static constexpr int kColumns = T::kForm == kFused ? T::kGateN : std::max(T::kGateN, T::kMixN + kSlots);
 
   union {
-    half rows[kRows * kBlock];  // In a strip, these are the x that it adds to.
-    StripWeights start;         // The first layer has no x, and adds its input times these.
+    half rows[kRows * kBlock];       // In a strip, these are the x that it adds to.
+    uint4 gated[kBlock / 8][kRows];  // A split pair's consumers write these, in planes of 8 channels.
+    StripWeights start;              // The first layer has no x, and adds its input times these.
   };
   union {
     half weights[kColumns * kBlock];  // In a mix, those of `out` follow the residual's.
@@ -96,13 +97,15 @@ template <class T>
 struct Shared {
   Stage<T> stages[T::kStages];
   typename Mailbox<T>::Slots mail;
-  Barrier wanted;  // the producer is about to need another item
+  uint32_t unread[kConsumers * kWarpgroup];  // See SplitConsumer::finish().
+  Barrier inputs;                            // of the producer's item have been written
+  Barrier wanted;                            // the producer is about to need another item
   Barrier full[T::kStages];
   Barrier empty[T::kStages];  // in every block of the cluster, since a multicast writes to all
 
   __device__ __forceinline__ void init() {
     for (Barrier& barrier : mail.delivered) barrier.init(1);
-    wanted.init(1);
+    inputs.init(1), wanted.init(1);
     for (Barrier& barrier : full) barrier.init(1);
     for (Barrier& barrier : empty) barrier.init(cluster_size() * kConsumers * kWarpgroup / 32);
     Barrier::publish_inits();

@@ -1,4 +1,4 @@
-// The Hopper kernel's producer: one thread that waits for each item's inputs and copies its operands.
+// The Hopper kernel's producer: one thread that copies each item's operands.
 #pragma once
 
 #include "waveglow/hopper_pipeline.cuh"
@@ -24,6 +24,7 @@ class Producer {
         feed_mix();
       }
     }
+    await_inputs();
     // The scheduler traps if it does not hear that the consumers have freed every stage.
     for (int i = 0; i < T::kStages; ++i, at_.advance()) shared_.empty[at_.index].wait(at_.parity ^ 1);
     ask_for_next_item();
@@ -33,12 +34,12 @@ class Producer {
   static constexpr int kSent = -1;
 
   __device__ __forceinline__ void feed_gate(int pass) {
-    const int layer = T::layer(item_.step), column = (item_.part + pass) * T::kGateN;
+    const int layer = T::layer(item_.step), column = (item_.part + pass) * T::kPartStep;
     bias_ = layers_.gate_bias(layer, item_.phase) + column;
 #pragma unroll 1
     for (int index = 0; index < layers_.gate_runs(layer); ++index) {
       const Run run = layers_.gate_run(layer, item_.phase, index);
-      if (index == 1 && pass == 0) Links<T>(layers_).await(item_);
+      if (index == 1 && pass == 0) await_inputs();
       if (T::kForm == kTwoSteps && index + 1 == layers_.gate_runs(layer)) ask_for_next_item();
       if (index == 0 || !resident_shift<T>(layers_, layer)) {
         feed<T::kRows, T::kGateN, false>(run, column);
@@ -53,7 +54,7 @@ class Producer {
     const int layer = T::layer(item_.step), column = item_.part * T::kMixN;
     const Run gated = layers_.mix_run(layer, item_.phase, 0);
     bias_ = layers_.mix_bias(layer) + column;
-    if (T::kForm == kTwoSteps) Links<T>(layers_).await(item_);
+    if (T::kForm == kTwoSteps) await_inputs();
     ask_for_next_item();
     constexpr int kGatedRows = T::kForm == kSplit ? 0 : T::kRows;
     if (layers_.has_residual(layer)) {
@@ -121,16 +122,16 @@ class Producer {
     }
   }
 
+  __device__ __forceinline__ void await_inputs() { shared_.inputs.wait(inputs_parity_), inputs_parity_ ^= 1; }
+
   // Early enough to hide the ticket's round trip, and late enough that no block hoards work while another is idle.
-  __device__ __forceinline__ void ask_for_next_item() const {
-    if (cluster_rank() == 0) shared_.wanted.arrive();
-  }
+  __device__ __forceinline__ void ask_for_next_item() const { shared_.wanted.arrive(); }
 
   // Fills a stage for each block of a run; with no `Rows`, it keeps those that it has, or in a mix gets them from the
   // consumers. The loop is kept bare: it has only a few hundred cycles for each.
   template <int Rows, int Columns, bool Mix>
   __device__ __forceinline__ void feed(const Run& run, int column) {
-    constexpr int kBytes = (Rows + Columns + (Mix ? kSlots : 0)) * kRowBytes;
+    constexpr int kBytes = (Columns + (Mix ? T::kRows + kSlots : Rows)) * kRowBytes;
     const CUtensorMap &rows = maps_.sources[run.source], &weights = Mix ? maps_.mix_weights : maps_.gate_weights;
     const int row = item_.tile * T::kRows + run.shift;
     const bool common_rows = T::kForm == kSplit || (run.common_rows && item_.tile >= paired_tiles(layers_));
@@ -138,17 +139,25 @@ class Producer {
     for (int block = 0, weight_row = run.weight_row; block < run.blocks; ++block, weight_row += run.weight_step) {
       const bool with_bias = Columns && bias_ != kSent;
       Stage<T>& stage = shared_.stages[at_.index];
-      const bool from_partner = Mix && !Rows && block / kConsumers != item_.part;  // It sends the gated values.
-      Barrier& full = claim_stage(kBytes + (with_bias ? sizeof stage.bias : 0) + from_partner * T::kRows * kRowBytes);
+      Barrier& full = claim_stage(kBytes + (with_bias ? sizeof stage.bias : 0));
       const auto weights_at = [&](int offset) { return int3{0, weight_row + offset, item_.flow}; };
       const int3 rows_at{block * kBlock, row, run.plane};
       if (Rows == T::kRows) copy_tile<T::kRows>(stage.rows, rows, rows_at, common_rows, full);
       if (Rows > T::kRows) copy_box(stage.rows, maps_.planes_with_halo, rows_at, full);
-      if (Columns) copy_tile<Columns>(stage.weights, weights, weights_at(column), !common_rows, full);
+      if (T::kForm == kSplit && !Mix) {
+        copy_box(stage.weights, weights, weights_at(column), full);
+        copy_box(stage.weights + T::kPartStep * kBlock, weights, weights_at(column + T::kGateN), full);
+      } else if (Columns) {
+        copy_tile<Columns>(stage.weights, weights, weights_at(column), !common_rows, full);
+      }
       if constexpr (Mix) {
         copy_box(stage.weights + T::kMixN * kBlock, maps_.out_weights, weights_at(layers_.channels), full);
       }
-      if (with_bias) copy_box(stage.bias, maps_.biases, {bias_, 0, item_.flow}, full);
+      const auto copy_bias = [&](int to, int from) {
+        copy_box(stage.bias + to, maps_.biases, {from, 0, item_.flow}, full);
+      };
+      if (with_bias) copy_bias(0, bias_);
+      if (with_bias && T::kForm == kSplit) copy_bias(T::kPartStep, bias_ + T::kGateN);
       bias_ = kSent;
     }
   }
@@ -182,6 +191,7 @@ class Producer {
   Shared<T>& shared_;
   RingPosition<T::kStages> at_;
   Item item_;
+  int inputs_parity_ = 0;
   int bias_;  // where the product's bias starts, until it has gone with the first block
 };
 

@@ -23,20 +23,31 @@ class RingReader {
   __device__ __forceinline__ void end_stage(int index) {
     wgmma_commit();
     wgmma_wait<1>();
-    if (index > 0) free_previous_stage();
+    if (index > 0) free(at_.previous());
     at_.advance();
+  }
+
+  // Waits for the next stage and moves past it. The caller frees it, by the index that this returns.
+  __device__ __forceinline__ int take() {
+    peek(), at_.advance();
+    return at_.previous();
+  }
+
+  __device__ __forceinline__ void free(int stage) const {
+    __syncwarp();
+    if (lane() < cluster_size()) shared_.empty[stage].arrive_in(lane());
   }
 
   template <class... Acc>
   __device__ __forceinline__ void drain(Acc&... acc) const {
     wgmma_wait<0>();
-    free_previous_stage();
+    free(at_.previous());
     (pin(acc), ...);
   }
 
   __device__ __forceinline__ void skip(int stages) {
 #pragma unroll 1
-    for (int stage = 0; stage < stages; ++stage) peek(), at_.advance(), free_previous_stage();
+    for (int stage = 0; stage < stages; ++stage) free(take());
   }
 
   // Starts a product of one stage for each block, by start(block).
@@ -64,17 +75,12 @@ class RingReader {
   // For a consumer that writes a stage's rows itself. Waits until the stage that is `ahead` of the next is free in the
   // whole cluster, and returns its index.
   __device__ __forceinline__ int await_free(int ahead) const {
-    const int index = at_.index + ahead, wraps = index >= T::kStages;
-    shared_.empty[index - wraps * T::kStages].wait(at_.parity ^ wraps ^ 1);
-    return index - wraps * T::kStages;
+    const auto at = at_.after(ahead);
+    shared_.empty[at.index].wait(at.parity ^ 1);
+    return at.index;
   }
 
  private:
-  __device__ __forceinline__ void free_previous_stage() const {
-    __syncwarp();
-    if (lane() < cluster_size()) shared_.empty[at_.previous()].arrive_in(lane());
-  }
-
   Shared<T>& shared_;
   RingPosition<T::kStages> at_;
 };

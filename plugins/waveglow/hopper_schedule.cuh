@@ -14,8 +14,9 @@
 
 namespace trtwave::hopper {
 
-constexpr int kConsumers = 2;  // warpgroups
-constexpr int kHaloRows = 8;   // that a stage holds beyond a tile's
+constexpr int kConsumers = 2;   // warpgroups
+constexpr int kHaloRows = 8;    // that a stage holds beyond a tile's
+constexpr int kLastBlocks = 2;  // of a split product, which the consumers multiply in turn
 
 // Layers [first_layer, end_layer) of each flow. With several flows, that must be all.
 struct Span {
@@ -40,15 +41,17 @@ struct Tiling {
   static constexpr Form kForm = F;
   static constexpr int kGateN = GateN, kMixN = MixN, kRows = Rows;
   static constexpr int kPasses = F == kFused ? 2 * MixN / GateN : 1;
+  // From one part's columns of the gate to the next's. A split pair's blocks alternate, a consumer's share at a time.
+  static constexpr int kPartStep = F == kSplit ? GateN / kConsumers : GateN;
   static constexpr int kStepsPerLayer = F == kTwoSteps ? 2 : 1;
-  static constexpr int kStages = GateN == 256 ? 4 : 6;
+  static constexpr int kStages = GateN < 256 ? 6 : Rows <= 96 ? 5 : 4;  // as many as fit
 
   // A fused mix goes by in strips of 64 columns, and a stage holds up to four blocks of a strip's weights.
   static constexpr int kStrips = F == kFused ? MixN / kBlock : 0;
   static constexpr int kStripStages = kStrips > 4 ? kStrips / 4 : 1, kStripBlocks = kStrips / kStripStages;
 
   static bool fits(const Geometry& g) {
-    if (F == kSplit) return g.channels == GateN && g.gap() <= Rows;
+    if (F == kSplit) return g.channels == GateN && g.gap() <= Rows && g.gate_blocks(0) > kLastBlocks;
     return F == kFused ? g.channels == MixN : g.gate_columns() % GateN == 0 && g.channels % MixN == 0;
   }
 

@@ -1,19 +1,18 @@
 // The Hopper kernel's consumers when a pair of blocks splits the columns of a layer, for tiles whose rows come in 8s.
 //
-// Each block of the pair has 128 of the 256 channels, for all the tile's rows:
+// Each of the pair's four consumers has 64 of the 256 channels, for all the tile's rows:
 //
-//   gate   A consumer takes 64 channels. The weights are on wgmma's 64-row side and the tile is on its N side, so the
-//          tile's height need not be a multiple of 64. A warp's 16 rows of weights are eight channels' tanh and
-//          sigmoid.
+//   gate   The weights are on wgmma's 64-row side and the tile is on its N side, so the tile's height need not be a
+//          multiple of 64. A warp's 16 rows of weights are eight channels' tanh and sigmoid.
 //   share  A consumer's gated values are one block of the mix's inner dimension. It writes them into the stage that
 //          brings that block's weights, and copies them to the same stage of the other block.
-//   mix    This is the usual way round, in slabs of 64 rows. A consumer takes one slab. The rows past 128 are a third,
-//          the tail, of which each consumer takes half the channels.
+//   mix    This is the usual way round, in slabs of 64 rows.
 //
 // Every sum has the order that it has in hopper_consumer.cuh, and so the same bits.
+//
+// The stores of x hold up the next item's loads, whoever issues them. So these gained nothing: moving x by TMA in
+// either direction, storing one slab while the next is multiplied, and giving the first consumer its whole mix first.
 #pragma once
-
-#include <numeric>
 
 #include "waveglow/flow_end.cuh"
 #include "waveglow/hopper_reader.cuh"
@@ -35,50 +34,45 @@ __device__ __forceinline__ void copy_to_block(int rank, const void* source, int 
                : "memory");
 }
 
-// A warp's share of the mix of 64 rows: some channels of x, and the eight columns after them, which may be `out`'s.
-template <int Channels>
+// A warp's share of the mix of 64 rows: 64 channels of x, and the eight columns after them, which may be `out`'s.
 class Slab {
  public:
-  __device__ __forceinline__ Slab(const RowPair& rows, int channel) : rows_(rows), channel_(channel) {}
-
-  __device__ __forceinline__ void load() {
-    rows_.load_x<Channels>(x_, channel_);
-    rows_.load_out(out_);
-    owned_ = rows_.owned();
-  }
+  static constexpr int kRows = 64;
 
   __device__ __forceinline__ void start(const float* bias) {
-    start_from_bias<Channels>(sums, bias);
+    start_from_bias<kBlock>(sums, bias);
     pin(sums);
   }
 
-  __device__ __forceinline__ void store(bool with_out) {
-    pin(sums);
-    RowPair::add_x<Channels>(sums, x_);
-    rows_.store_x<Channels>(sums, channel_, owned_);
-    if (with_out) rows_.store_out(out_, sums + Channels / 2);
+  __device__ __forceinline__ void load(const RowPair& rows, int channel) {
+    rows.load_x<kBlock>(x_, channel);
+    owned_ = rows.owned(), rows.load_out(out_);
   }
 
-  float sums[(Channels + kSlots) / 2] = {};
+  __device__ __forceinline__ void store_x(const RowPair& rows, int channel) {
+    pin(sums);
+    RowPair::add_x<kBlock>(sums, x_);
+    rows.store_x<kBlock>(sums, channel, owned_);
+  }
+
+  __device__ __forceinline__ void store_out(const RowPair& rows) const { rows.store_out(out_, sums + kBlock / 2); }
+
+  float sums[(kBlock + kSlots) / 2] = {};
 
  private:
-  const RowPair rows_;
-  const int channel_;
-  uint4 x_[Channels / 16];
+  uint4 x_[kBlock / 16];
   float out_[4];
   int owned_;
 };
 
 template <class T>
 class SplitConsumer {
-  static constexpr int kRows = T::kRows, kSlabRows = 64;
-  static constexpr bool kHasTail = kConsumers * kSlabRows < kRows;
-  static_assert(T::kGateN == 2 * kConsumers * kBlock && T::kStages >= 2 * kConsumers);
-  static_assert(kRows + kRowQuantum - std::gcd(kRows, kRowQuantum) <= (kConsumers + kHasTail) * kSlabRows,
-                "the last tile's slabs must reach the end of the workspace");
+  static constexpr int kRows = T::kRows, kSlabs = ceil_div(kRows, Slab::kRows), kMixBlocks = 2 * kConsumers;
+  static_assert(T::kGateN == kMixBlocks * kBlock && T::kStages >= kMixBlocks && kSlabs <= kMixBlocks);
 
-  // For each 64 of a consumer's 128 columns of the gate, a register for every 8 rows.
-  using Gated = uint32_t[2][kRows / 8];
+  // Of one half of a consumer's 128 columns of the gate: its sums, and its gated values with a register for 8 rows.
+  using Sums = float[kRows / 2];
+  using Gated = uint32_t[kRows / 8];
 
  public:
   __device__ __forceinline__ SplitConsumer(const Layers& layers, const Flows& flows, Shared<T>& shared, int index)
@@ -90,126 +84,179 @@ class SplitConsumer {
         warp_(__shfl_sync(~0u, threadIdx.x % kWarpgroup / 32, 0)) {}
 
   __device__ __forceinline__ void compute(const Item& item) {
-    Gated gated;
-    gate(item, gated);
+    Sums pre[2];
+    Gated gated[2];
+    start_gate(item, pre);
+    end_gate(pre, gated);
+    share(item, gated);
     if (layers_.has_residual(item.step)) {
-      mix(item, gated);
+      mix(item);
     } else {
-      end_flow(layers_, flows_, item.flow, rows_of(item, place_in_pair(item)), [&](float (&out)[4]) {
-        share(item, gated);
-        mix_out(item, out);
-      });
+      end_flow(layers_, flows_, item.flow, rows_of(item, block_of(item)), [&](float (&out)[4]) { mix_out(item, out); });
     }
   }
 
  private:
-  __device__ __forceinline__ void gate(const Item& item, Gated& gated) {
-    const int first_column = index_ * 2 * kBlock;
-    float pre[2][kRows / 2];
-    const float* bias = ring_.peek().bias + first_column + 16 * warp_ + lane() / 4;
+  // Multiplies all but the last blocks.
+  __device__ __forceinline__ void start_gate(const Item& item, Sums (&pre)[2]) {
+    const float* bias = ring_.peek().bias + index_ * T::kPartStep + 16 * warp_ + lane() / 4;
 #pragma unroll
-    for (int m = 0; m < 2; ++m) {
+    for (int half = 0; half < 2; ++half) {
 #pragma unroll
-      for (int i = 0; i < kRows / 2; ++i) pre[m][i] = bias[64 * m + i / 2 % 2 * 8];
-      pin(pre[m]);
+      for (int i = 0; i < kRows / 2; ++i) pre[half][i] = bias[64 * half + i / 2 % 2 * 8];
+      pin(pre[half]);
     }
-    ring_.multiply_in_turn(layers_.gate_blocks(item.step), kHeldBlocks, index_, [&](int) {
-      const Stage<T>& stage = ring_.peek();
-      wgmma_fence();
-#pragma unroll
-      for (int k = 0; k < kSlices; ++k) {
-#pragma unroll
-        for (int m = 0; m < 2; ++m) {
-          wgmma(pre[m], descriptor(stage.weights + (first_column + 64 * m) * kBlock, k), descriptor(stage.rows, k));
-        }
-      }
-    });
-    ring_.drain(pre[0], pre[1]);
-#pragma unroll
-    for (int m = 0; m < 2; ++m) {
-#pragma unroll
-      for (int j = 0; j < kRows / 8; ++j) {
-        const float* t = pre[m] + 4 * j;
-        gated[m][j] = pack(gate_value(t[0], t[2]), gate_value(t[1], t[3]));
-      }
-      pin<kRows / 8>(gated[m]);
-    }
-  }
-
-  // Writes the gated values as TMA would have swizzled them. The stage's barrier counts only the other block's. If the
-  // stage is never freed, the producer waits for it too, and the scheduler traps.
-  __device__ __forceinline__ void share(const Item& item, const Gated& gated) {
-    const int stage = ring_.await_free(place_in_pair(item));
-    half* rows = shared_.stages[stage].rows;
-    half* first = rows + lane() % 8 * kBlock + ((lane() / 8 % 2 * 4 + warp_) ^ lane() % 8) * 8;
-#pragma unroll
-    for (int j = 0; j < kRows / 8; ++j) store_transposed(first + 8 * j * kBlock, gated[0][j], gated[1][j]);
-    fence_for_wgmma();
-    meet_own_warps(index_);
-    if (warp_ == 0 && elect_one()) copy_to_block(item.part ^ 1, rows, kRows * kRowBytes, shared_.full[stage]);
-    meet_other_consumer();
-  }
-
-  __device__ __forceinline__ void mix(const Item& item, const Gated& gated) {
-    share(item, gated);
-    Slab<T::kMixN> slab(rows_of(item, index_), item.part * T::kMixN);
-    Slab<kBlock> tail(rows_of(item, kConsumers), place_in_pair(item) * kBlock);
-    const float* bias = ring_.peek().bias;
-    slab.start(bias);
-    if (kHasTail) tail.start(bias + index_ * kBlock);
-    const auto multiply = [&](int block) {
-      const Stage<T>& stage = ring_.peek();
-      const half* tail_weights = stage.weights + index_ * kBlock * kBlock;
-      wgmma_fence();
-#pragma unroll
-      for (int k = 0; k < kSlices; ++k) {
-        wgmma(slab.sums, slab_of(stage, index_, k), descriptor(stage.weights, k));
-        if (kHasTail) wgmma(tail.sums, slab_of(stage, kConsumers, k), descriptor(tail_weights, k));
-      }
-      ring_.end_stage(block);
-    };
-    // Loads take several hundred cycles to issue, so they go behind the first products.
-    multiply(0);
-    slab.load();
-    multiply(1);
-    if (kHasTail) tail.load();
+    const int blocks = layers_.gate_blocks(item.step) - kLastBlocks;
 #pragma unroll 1
-    for (int block = 2; block < layers_.mix_blocks(item.step); ++block) multiply(block);
+    for (int block = 0; block < blocks; ++block) {
+      const Stage<T>& stage = ring_.peek();
+      wgmma_fence();
+      start_half(pre[0], stage, 0), start_half(pre[1], stage, 1);
+      ring_.end_stage(block);
+    }
+  }
+
+  // The two consumers' four halves take the last blocks one after another, and each is gated during the next one's.
+  __device__ __forceinline__ void end_gate(Sums (&pre)[2], Gated (&gated)[2]) {
+    await_turn();
+    int stages[kLastBlocks];
+#pragma unroll
+    for (int& stage : stages) stage = ring_.take();
+    wgmma_fence();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int stage : stages) start_half(pre[half], shared_.stages[stage], half);
+      wgmma_commit();
+    }
+    pass_turn();
+    wgmma_wait<1>();
+    gate_half(pre[0], gated[0]), finish(gated[0]);
+    wgmma_wait<0>();
+#pragma unroll
+    for (int stage : stages) ring_.free(stage);
+    gate_half(pre[1], gated[1]);
+  }
+
+  __device__ __forceinline__ void start_half(Sums& pre, const Stage<T>& stage, int half) const {
+    const auto* weights = stage.weights + (index_ * T::kPartStep + 64 * half) * kBlock;
+#pragma unroll
+    for (int k = 0; k < kSlices; ++k) wgmma(pre, descriptor(weights, k), descriptor(stage.rows, k));
+  }
+
+  __device__ __forceinline__ static void gate_half(Sums& pre, Gated& gated) {
+    pin(pre);
+#pragma unroll
+    for (int j = 0; j < kRows / 8; ++j) {
+      const float* t = pre + 4 * j;
+      gated[j] = pack(gate_value(t[0], t[2]), gate_value(t[1], t[3]));
+    }
+    pin<kRows / 8>(gated);
+  }
+
+  // ptxas would move the work behind the next wait, unless a store needs its results.
+  __device__ __forceinline__ void finish(const Gated& gated) const {
+    uint32_t all = 0;
+#pragma unroll
+    for (uint32_t pair : gated) all ^= pair;
+    *static_cast<volatile uint32_t*>(&shared_.unread[kWarpgroup * index_ + threadIdx.x % kWarpgroup]) = all;
+  }
+
+  // Each warp has one plane of each half. If the stage is never freed, the producer waits for it too, and the scheduler
+  // traps.
+  __device__ __forceinline__ void share(const Item& item, const Gated (&gated)[2]) {
+    const int stage = ring_.await_free(block_of(item));
+    const auto plane = [&](int half) { return shared_.stages[stage].gated[4 * half + warp_]; };
+#pragma unroll
+    for (int j = 0; j < kRows / 8; ++j) {
+      store_transposed(plane(lane() / 8 % 2) + 8 * j + lane() % 8, gated[0][j], gated[1][j]);
+    }
+    fence_for_wgmma();
+    __syncwarp();
+    if (!elect_one()) return;
+    constexpr int kPlaneBytes = kRows * sizeof(uint4);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) copy_to_block(item.part ^ 1, plane(half), kPlaneBytes, shared_.full[stage]);
+    shared_.full[stage].count_bytes(2 * kPlaneBytes);
+  }
+
+  __device__ __forceinline__ void mix(const Item& item) {
+    Slab slabs[kSlabs];
+    const auto for_slabs = [&](auto work) {
+#pragma unroll
+      for (int index = 0; index < kSlabs; ++index) work(slabs[index], index);
+    };
+    const auto weights = [&](const Stage<T>& stage, int k) {
+      return descriptor(stage.weights + index_ * kBlock * kBlock, k);
+    };
+    const auto multiply = [&](const Stage<T>& stage) {
+      wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < kSlices; ++k) {
+        for_slabs([&](Slab& slab, int index) { wgmma(slab.sums, gated_slab(stage, index, k), weights(stage, k)); });
+      }
+    };
+    const int channel = item.part * T::kMixN + index_ * kBlock;
+    const Stage<T>& first = ring_.peek();
+    for_slabs([&](Slab& slab, int) { slab.start(first.bias + index_ * kBlock); });
+    multiply(first), ring_.end_stage(0);
+    multiply(ring_.peek()), ring_.end_stage(1);
+    for_slabs([&](Slab& slab, int index) { slab.load(rows_of(item, index), channel); });
+    await_turn();
+    multiply(ring_.peek()), ring_.end_stage(0);
+    multiply(ring_.peek()), pass_turn(), ring_.end_stage(1);
+    if (item.step == 0) {  // Its x is its input times `start`.
+      const Stage<T>& stage = ring_.peek();
+      wgmma_fence();
+      for_slabs([&](Slab& slab, int index) {
+        wgmma(slab.sums, descriptor(stage.rows + index * Slab::kRows * kBlock, kOwnTap), weights(stage, kOwnTap));
+      });
+      ring_.end_stage(2);
+    }
     ring_.drain();
-    slab.store(item.part == 0);  // Both blocks have computed `out`. Of the tail, only the second consumers have.
-    if (kHasTail) tail.store(item.part == 1 && index_ == 1);
+    for_slabs([&](Slab& slab, int index) { slab.store_x(rows_of(item, index), channel); });
+    // The columns of `out` follow the second consumer's, in both blocks.
+    if (index_ == 1 && item.part == 0) for_slabs([&](Slab& slab, int index) { slab.store_out(rows_of(item, index)); });
   }
 
   // A flow's last layer has only the columns of `out`, so the pair's consumers take a slab each.
   __device__ __forceinline__ void mix_out(const Item& item, float (&out)[4]) {
     pin(out);
 #pragma unroll 1
-    for (int block = 0; block < layers_.mix_blocks(item.step); ++block) {
+    for (int block = 0; block < kMixBlocks; ++block) {
       const Stage<T>& stage = ring_.peek();
       wgmma_fence();
 #pragma unroll
       for (int k = 0; k < kSlices; ++k) {
-        wgmma(out, slab_of(stage, place_in_pair(item), k), descriptor(stage.weights + T::kMixN * kBlock, k));
+        wgmma(out, gated_slab(stage, block_of(item), k), descriptor(stage.weights + T::kMixN * kBlock, k));
       }
       ring_.end_stage(block);
     }
     ring_.drain(out);
   }
 
-  // A slab may run past the tile's rows into the stage's weights. What it gives there is not stored.
-  __device__ __forceinline__ static uint64_t slab_of(const Stage<T>& stage, int slab, int k) {
-    return descriptor(stage.rows + slab * kSlabRows * kBlock, k);
+  // The second consumer holds back a product's last blocks until the first has started its own. The first cannot pass
+  // the turn again before that is over, since it needs a stage that the second frees later.
+  __device__ __forceinline__ void await_turn() const {
+    ring_.drain();
+    if (index_ == 1) meet_other_consumer();
+  }
+  __device__ __forceinline__ void pass_turn() const {
+    if (index_ == 0) signal_other_consumer();
   }
 
-  // Past the last tile the workspace may have a few more rows, which are a gap, and which its slabs keep at zero.
+  // A slab may run past the tile's rows, into other values of the stage. What it gives there is not stored.
+  __device__ __forceinline__ static uint64_t gated_slab(const Stage<T>& stage, int slab, int k) {
+    return planar_descriptor<kRows>(stage.gated[0] + slab * Slab::kRows, k);
+  }
+
   __device__ __forceinline__ RowPair rows_of(const Item& item, int slab) const {
-    const int first = item.tile * kRows, row = first + slab * kSlabRows + 16 * warp_;
-    const int end = first + kRows < layers_.used_rows ? first + kRows : layers_.rows;
-    return {layers_, item.step, item.phase, row, end};
+    const int first = item.tile * kRows;
+    return {layers_, item.step, item.phase, first + slab * Slab::kRows + 16 * warp_, min(first + kRows, layers_.rows)};
   }
 
-  // Which of the pair's four consumers this is.
-  __device__ __forceinline__ int place_in_pair(const Item& item) const { return item.part * kConsumers + index_; }
+  // Which 64 channels this consumer gates. The pair's first consumers finish first, and so have the first two blocks.
+  __device__ __forceinline__ int block_of(const Item& item) const { return 2 * index_ + item.part; }
 
   const Layers& layers_;
   const Flows& flows_;

@@ -58,6 +58,7 @@ struct Tap {
 struct Geometry {
   int bands, window, group, phases, channels, layers;
   bool folded;
+  unsigned phase_reciprocal = (1u << 31) / phases + 1;  // A division would delay every run of the sm_90 kernels.
 
   // The window holds the mel less this, about the level of loud speech, and the gate's bias holds the rest exactly. A
   // log-mel is far from zero, and would multiply the weights' rounding errors into an offset that costs 5 dB.
@@ -72,8 +73,9 @@ struct Geometry {
   TRTWAVE_INLINE bool has_residual(int layer) const { return layer + 1 < layers; }
 
   TRTWAVE_INLINE Tap tap(int phase, int columns) const {
-    const int column = phase + columns + kTileRows * phases;  // positive, so that / rounds down
-    return {column % phases, column / phases - kTileRows};
+    const unsigned column = phase + columns + kTileRows * phases;  // positive, so that the row is rounded down
+    const int row = uint64_t{2 * column} * phase_reciprocal >> 32;
+    return {int(column) - row * phases, row - kTileRows};
   }
 
   // Planes of the workspace: x, in two copies that layers use in turn, and g.

@@ -61,11 +61,12 @@ int TacticSet::default_for(int64_t frames) const {
   const double tiles_each = double(geometry_.phases) / card_.multiprocessors;  // for each tile of rows
   const double occupancy = ceil_div(frames, kTileRows) * tiles_each, waves = occupancy * std::max(channels, 256) / 256;
   const auto runs = [&](int id) { return unsupported(id).empty(); };
+  if (frames <= kTileRows && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
+  // For the stock model on 132 multiprocessors, that is up to three tiles of 144 rows.
+  if (frames * tiles_each < 104.8 && runs(kWgmmaSplit)) return kWgmmaSplit;
   // At 64 channels its second turn of the mix, past 128 rows, costs more than it gains.
-  if (frames <= (channels > 64 ? kSpareRows : kTileRows) && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
-  // For the stock model on 132 multiprocessors, that is up to three tiles of 136 rows.
-  if (frames * tiles_each < 99 && runs(kWgmmaSplit)) return kWgmmaSplit;
-  const bool pairs = waves > (channels == 256 ? 1.5 : 4);
+  if (frames <= kSpareRows && channels > 64 && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
+  const bool pairs = waves > (channels == 256 ? 1 : 4);
   const int fused = pairs || channels > 256 ? kWgmmaFusedPair : kWgmmaFused, wide = pairs ? kWgmma256Pair : kWgmma256;
   if ((channels < 256 || occupancy > (channels == 256 ? 0.6 : 0.8)) && runs(fused)) return fused;
   if (waves > 0.4 && runs(wide)) return wide;
