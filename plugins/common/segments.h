@@ -28,6 +28,9 @@ struct FrameSizes {
   int max_tail = 0;                // samples after a segment's last frame
   bool needs_every_frame = false;  // of a segment, whichever are kept
 
+  // Of a segment as the caller describes it.
+  size_t segment_bytes() const { return inputs.size() * sizeof(trtwave_buffer) + sizeof(trtwave_stretch); }
+
   // The rows of a workspace whose segments and gaps take `used`.
   int checked_rows(int64_t used) const {
     require(used >= 1 && used <= max_rows, "the number of frames is out of range");

@@ -1,28 +1,21 @@
-// Carries one call's segments to the GPU in a single copy, and its results back in at most one more.
+// Carries a call's segments to the GPU and its audio back. Many bytes go in several parcels, so that the host copies
+// one while the GPU works on another.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
-#include <utility>
 #include <vector>
 
-#include "common/resources.h"
-#include "common/segments.h"
+#include "common/parcel.h"
 
 namespace trtwave {
 
-// The same bytes lie in pinned and in GPU memory, with no padding:
-//
-//   | tables |   host inputs    | outcomes | host audio |
-//   |<--------------- send() ------------->|
-//                               |<------ fetch() ------>|
-//
-// A copy back would start only once the kernels have ended, so they write short results to the pinned bytes themselves.
 class Staging {
  public:
+  static constexpr int kMostParcels = 4;
+  static constexpr size_t kParcelBytes = 4 << 20;  // With fewer, another launch costs more than it hides.
+
   // `transform` is the denoiser's size, or 0.
-  Staging(const FrameSizes& sizes, int transform) : sizes_(sizes), denoiser_reach_(ceil_div(transform, sizes.hop)) {}
+  Staging(const FrameSizes& sizes, int transform) : sizes_(sizes), parcels_(kMostParcels, Parcel(sizes_, transform)) {}
 
   // Enough for any segments that fit in this many rows. A memory limit is checked against this figure.
   static size_t bytes(const FrameSizes& s, int rows) {
@@ -30,156 +23,72 @@ class Staging {
     for (const InputSize& input : s.inputs)
       (input.rate ? frame_floats : segment_floats) += input.channels * input.length(1);
     const size_t segments = std::min(ceil_div(rows, 1 + s.gap), s.max_segments);
-    return (rows * frame_floats + segments * segment_floats) * sizeof(float) +
-           segments * (table_bytes(s) + sizeof(trtwave_outcome));
+    return (rows * frame_floats + segments * segment_floats) * sizeof(float) + segments * Parcel::overhead(s);
   }
 
   const FrameSizes& sizes() const { return sizes_; }
-  size_t segment_bytes() const { return sizes_.inputs.size() * sizeof(trtwave_buffer) + sizeof(trtwave_stretch); }
+  Parcel* begin() { return parcels_.data(); }
+  Parcel* end() { return begin() + used_; }
 
-  // Checks the segments, which must outlive the call, and lays them end to end. Returns the rows that they need.
-  int place(const void* segments, int count) {
-    end_ = count * table_bytes(sizes_);
-    entries_.clear();
-    int rows = 0, next_row = 0, wanted = 0;
-    for (int index = 0; index < count; ++index) {
-      const auto* inputs =
-          reinterpret_cast<const trtwave_buffer*>(static_cast<const char*>(segments) + index * segment_bytes());
-      const trtwave_stretch& s = *reinterpret_cast<const trtwave_stretch*>(inputs + sizes_.inputs.size());
-      const int tail = sizes_.max_tail ? s.tail : 0, stop = s.skip + s.keep;
-      require(s.frames >= 1 && s.skip >= 0 && s.keep >= 0 && s.keep <= s.frames - s.skip,
-              "a segment must have frames, and keep only those");
-      require(!tail || (0 < tail && tail <= sizes_.max_tail && s.keep && stop == s.frames && s.denoise == 0),
-              "a segment's tail must follow its last frame, within the overhang, and cannot be denoised");
-      require(s.out.data || !s.keep, "a segment has a null buffer");
-      rows = sizes_.checked_rows(int64_t(next_row) + s.frames);
-      const int reach = sizes_.needs_every_frame ? s.frames : s.denoise != 0 ? denoiser_reach_ : 0;
-      const PlacedSegment placed{static_cast<float*>(s.out.data),
-                                 s.position,
-                                 s.seed,
-                                 next_row,
-                                 s.frames,
-                                 s.skip,
-                                 s.keep,
-                                 tail,
-                                 std::max(s.skip - reach, 0),
-                                 std::min(stop + reach, s.frames),
-                                 wanted,
-                                 s.sigma,
-                                 s.denoise};
-      entries_.push_back({placed, inputs, on_host(s.out), 0});
-      for (const InputSize& input : sizes_.inputs) {
-        require(inputs->data || input.is_noise, "a segment has a null buffer");
-        if (on_host(*inputs++)) end_ += input.channels * input.length(s.frames) * sizeof(float);
-      }
-      next_row += s.frames + sizes_.gap, wanted += placed.wanted_stop - placed.wanted_start;
+  // Checks the segments, which must outlive the call, and shares their rows about equally among at most `most` parcels.
+  // Returns the rows that they would need in one.
+  int place(const void* segments, int count, int most) {
+    Parcel& whole = parcels_[0];
+    whole.place(segments, count);
+    const int rows = whole.rows(), wanted = std::clamp<size_t>(whole.bytes() / kParcelBytes, 1, most),
+              share = rows / wanted;
+    int starts[kMostParcels + 1] = {};
+    used_ = 1;
+    for (int index = 1; index < count && used_ < wanted; ++index) {
+      const PlacedSegment& next = whole.segment(index);
+      const int taken = next.first_row - whole.segment(starts[used_ - 1]).first_row, left = rows - next.first_row;
+      if (taken + next.frames / 2 >= share && std::min(taken, left) >= share / 2) starts[used_++] = index;
     }
-    outcomes_ = end_;
-    audio_ = end_ += count * sizeof(trtwave_outcome);
-    for (Entry& entry : entries_) entry.out = std::exchange(end_, end_ + host_bytes(entry));
+    starts[used_] = count;
+    for (int i = 0; used_ > 1 && i < used_; ++i) {
+      parcels_[i].place(static_cast<const char*>(segments) + starts[i] * sizes_.segment_bytes(),
+                        starts[i + 1] - starts[i]);
+    }
     return rows;
-  }
-
-  const PlacedSegment& last_segment() const { return entries_.back().placed; }
-  bool denoises() const {
-    return std::any_of(entries_.begin(), entries_.end(), [](const Entry& entry) { return entry.placed.denoise != 0; });
   }
 
   // Makes room for the placed segments, or with none placed, for any. It never takes more than bytes() of `room` rows.
   void reserve(int room) {
-    if (capacity_ && end_ <= capacity_) return;
+    size_t needed = 0;
+    for (const Parcel& parcel : *this) needed += parcel.bytes();
+    if (capacity_ && needed <= capacity_) return;
     const size_t maximum = bytes(sizes_, room);
-    const size_t capacity = entries_.empty() ? maximum : std::min(std::max(end_, capacity_ + capacity_ / 2), maximum);
+    const size_t capacity = used_ ? std::min(std::max(needed, capacity_ + capacity_ / 2), maximum) : maximum;
     capacity_ = 0, host_.reset(), device_.reset();
     device_ = device_array<char>(capacity);
     host_ = pinned_array<char>(capacity);
     capacity_ = capacity;
   }
 
-  Segments send(cudaStream_t stream) {
-    const size_t count = entries_.size(), inputs_offset = count * sizeof(PlacedSegment);
-    size_t staged = count * table_bytes(sizes_);
-    // Returns the buffer as the kernels will see it.
-    const auto stage = [&](const trtwave_buffer& buffer, int channels, int64_t length) -> PlacedInput {
-      const float* data = static_cast<const float*>(buffer.data);
-      if (!on_host(buffer)) return {data, buffer.row_stride, buffer.integer_bytes};
-      const size_t offset = std::exchange(staged, staged + channels * length * sizeof(float));
-      const int together = buffer.row_stride == length ? channels : 1;  // A stream's rows are short, and adjacent.
-      for (int channel = 0; channel < channels; channel += together) {
-        float* target = at<float>(host_.get(), offset) + channel * length;
-        std::copy_n(data + channel * buffer.row_stride, together * length, target);
-      }
-      return {at<float>(device_.get(), offset), length, 0};
-    };
-    auto* placed = at<PlacedSegment>(host_.get(), 0);
-    auto* input = at<PlacedInput>(host_.get(), inputs_offset);
-    auto* outcome = at<trtwave_outcome>(host_.get(), outcomes_);
-    for (const Entry& entry : entries_) {
-      const trtwave_buffer* buffer = entry.inputs;
-      for (const InputSize& size : sizes_.inputs)
-        *input++ = stage(*buffer++, size.channels, size.length(entry.placed.frames));
-      *placed = entry.placed;
-      if (entry.out_on_host) placed->out = at<float>(results(), entry.out);
-      ++placed, *outcome++ = {INFINITY, -INFINITY, 1};
+  // Sends each parcel, and has launch(parcel, segments) enqueue its kernels and its fetch(). Returns when the caller's
+  // buffers have the results.
+  template <class Launch>
+  void carry(cudaStream_t stream, trtwave_outcome* outcomes, Launch launch) {
+    Event fetched[kMostParcels];  // but for the last
+    size_t offset = 0;
+    for (int i = 0; i < used_; offset += parcels_[i++].bytes()) {
+      parcels_[i].move_to(host_.get() + offset, device_.get() + offset);
+      launch(parcels_[i], parcels_[i].send(stream));
+      if (i + 1 < used_) fetched[i] = recorded_event(stream);
     }
-    upload(device_.get(), host_.get(), audio_, stream);
-    return {at<PlacedSegment>(device_.get(), 0),
-            at<PlacedInput>(device_.get(), inputs_offset),
-            at<trtwave_outcome>(device_.get(), outcomes_),
-            at<trtwave_outcome>(results(), outcomes_),
-            int(count),
-            int(sizes_.inputs.size())};
-  }
-
-  void fetch(cudaStream_t stream) {
-    if (results() == host_.get()) return;
-    check(cudaMemcpyAsync(host_.get() + outcomes_, device_.get() + outcomes_, end_ - outcomes_, cudaMemcpyDeviceToHost,
-                          stream),
-          "copying from the GPU");
-  }
-
-  // Waits for the stream, and hands the results to the caller's buffers.
-  void deliver(cudaStream_t stream, trtwave_outcome* outcomes) {
-    // A fresh array has no pages yet. Touching them now moves the faults to where the host would only wait.
-    for (const Entry& entry : entries_) {
-      char* out = reinterpret_cast<char*>(entry.placed.out);
-      for (size_t i = 0; i < host_bytes(entry); i += kPageBytes) out[i] = 0;
-    }
-    check(cudaStreamSynchronize(stream), "running the kernels");
-    std::memcpy(outcomes, host_.get() + outcomes_, entries_.size() * sizeof(trtwave_outcome));
-    for (const Entry& entry : entries_) {
-      if (entry.out_on_host) std::memcpy(entry.placed.out, host_.get() + entry.out, host_bytes(entry));
+    for (int i = 0; i < used_; outcomes += parcels_[i++].count()) {
+      parcels_[i].touch_pages();
+      check(i + 1 < used_ ? cudaEventSynchronize(fetched[i].get()) : cudaStreamSynchronize(stream),
+            "running the kernels");
+      parcels_[i].deliver(outcomes);
     }
   }
 
  private:
-  static constexpr size_t kPageBytes = 4096, kShortResultBytes = 256 * 1024;
-
-  struct Entry {
-    PlacedSegment placed;  // with the caller's own buffer for the audio
-    const trtwave_buffer* inputs;
-    bool out_on_host;
-    size_t out;  // where that audio then lies among the bytes
-  };
-
-  template <class T>
-  static T* at(char* bytes, size_t offset) {
-    return reinterpret_cast<T*>(bytes + offset);
-  }
-
-  static size_t table_bytes(const FrameSizes& s) {
-    return sizeof(PlacedSegment) + s.inputs.size() * sizeof(PlacedInput);
-  }
-  char* results() const { return end_ - outcomes_ <= kShortResultBytes ? host_.get() : device_.get(); }
-  static bool on_host(const trtwave_buffer& buffer) { return buffer.data && buffer.on_host; }
-  size_t host_bytes(const Entry& entry) const {
-    return entry.out_on_host ? (size_t(entry.placed.keep) * sizes_.hop + entry.placed.tail) * sizeof(float) : 0;
-  }
-
-  FrameSizes sizes_;
-  int denoiser_reach_;  // in frames
-  std::vector<Entry> entries_;
-  size_t outcomes_ = 0, audio_ = 0, end_ = 0, capacity_ = 0;
+  const FrameSizes sizes_;
+  std::vector<Parcel> parcels_;
+  int used_ = 0;
+  size_t capacity_ = 0;
   PinnedArray<char> host_;
   DeviceArray<char> device_;
 };

@@ -93,7 +93,7 @@ struct trtwave_vocoder {
     require(segments && count >= 1, "there must be at least one segment");
     for (int done = 0, part = 0; done < count; done += part) {
       part = std::min(count - done, staging_.sizes().max_segments);
-      launch(tactic, static_cast<const char*>(segments) + done * staging_.segment_bytes(), part,
+      launch(tactic, static_cast<const char*>(segments) + done * staging_.sizes().segment_bytes(), part,
              stream ? stream : stream_.get(), outcomes + done, timing);
     }
   }
@@ -134,22 +134,24 @@ struct trtwave_vocoder {
   void launch(int tactic, const void* segments, int count, cudaStream_t stream, trtwave_outcome* outcomes,
               trtwave_timing* timing) {
     using namespace trtwave;
-    const int rows = staging_.place(segments, count);
-    const bool denoises = staging_.denoises();
-    require(!denoises || denoiser().size, "a segment asks for a denoiser that the vocoder was not given");
+    const int rows = staging_.place(segments, count, timing ? 1 : Staging::kMostParcels);
+    for (const Parcel& parcel : staging_) {
+      require(!parcel.denoises() || denoiser().size, "a segment asks for a denoiser that the vocoder was not given");
+    }
     const auto lock = reserve(rows);
     // However a call ends, nothing of it may still be running when the next one reuses the buffers.
     Owned<cudaStream_t, cudaStreamSynchronize> drain(stream);
 
     Stopwatch stopwatch(timing, stream);
-    const PlacedSegment& last = staging_.last_segment();
-    const Call call{tactic,   rows,     last.first_row + last.frames, staging_.send(stream),
-                    last,     denoises, arena_->memory.get(),         stream,
-                    stopwatch};
-    stopwatch.time_kernels([&] { enqueue(call); });
-    staging_.fetch(stream);
-    while_waiting(call);
-    staging_.deliver(stream, outcomes);
+    staging_.carry(stream, outcomes, [&](const Parcel& parcel, const Segments& sent) {
+      const PlacedSegment& last = parcel.segment(parcel.count() - 1);
+      const Call call{tactic,   parcel.rows(),     last.first_row + last.frames, sent,
+                      last,     parcel.denoises(), arena_->memory.get(),         stream,
+                      stopwatch};
+      stopwatch.time_kernels([&] { enqueue(call); });
+      parcel.fetch(stream);
+      while_waiting(call);
+    });
     drain.release();
     stopwatch.report();
   }

@@ -62,11 +62,13 @@ int TacticSet::default_for(int64_t frames) const {
   const double occupancy = ceil_div(frames, kTileRows) * tiles_each, waves = occupancy * std::max(channels, 256) / 256;
   const auto runs = [&](int id) { return unsupported(id).empty(); };
   if (frames <= kTileRows && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
-  // For the stock model on 132 multiprocessors, that is up to three tiles of 144 rows.
-  if (frames * tiles_each < 104.8 && runs(kWgmmaSplit)) return kWgmmaSplit;
+  // For the stock model on 132 multiprocessors, that is up to 432 frames, and from 513 to 528: there the rows would fit
+  // in one wave, and whole tiles do not.
+  const double rows_each = double(frames) * geometry_.phases / card_.multiprocessors;
+  if (rows_each <= (occupancy > 1 ? kTileRows : 104.8) && runs(kWgmmaSplit)) return kWgmmaSplit;
   // At 64 channels its second turn of the mix, past 128 rows, costs more than it gains.
   if (frames <= kSpareRows && channels > 64 && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
-  const bool pairs = waves > (channels == 256 ? 1 : 4);
+  const bool pairs = waves > (channels == 256 ? 0.9 : 4);
   const int fused = pairs || channels > 256 ? kWgmmaFusedPair : kWgmmaFused, wide = pairs ? kWgmma256Pair : kWgmma256;
   if ((channels < 256 || occupancy > (channels == 256 ? 0.6 : 0.8)) && runs(fused)) return fused;
   if (waves > 0.4 && runs(wide)) return wide;

@@ -1,4 +1,4 @@
-"""What keeps every model's kernels within a memory limit, and from hanging."""
+"""What carries every model's segments within a memory limit, and keeps its kernels from hanging."""
 
 import subprocess
 from pathlib import Path
@@ -11,27 +11,56 @@ from trtwave.core.toolchain import PLUGINS, find_toolchain
 HERE = Path(__file__).parent
 
 
-def test_staging_never_outgrows_the_bytes_that_a_memory_limit_counts(launcher, tmp_path):
-    """Neither by growing ahead of need, nor with many short segments. AddressSanitizer checks that the bytes fit."""
-    command = [find_toolchain().nvcc, "-std=c++17", "--cudart=none", "-Xcompiler=-fsanitize=address"]
-    command += [
-        f"-I{PLUGINS}",
-        f"-I{PLUGINS / 'include'}",
-        HERE / "staging_on_the_host.cpp",
-        "-o",
-        tmp_path / "program",
+@pytest.fixture(scope="module")
+def staged(launcher, tmp_path_factory):
+    """Makes calls, each of a room and some lengths, and gives the figures of each. AddressSanitizer watches."""
+    program = tmp_path_factory.mktemp("staging") / "program"
+    command = [
+        find_toolchain().nvcc,
+        "-std=c++17",
+        "--cudart=none",
+        "-Xcompiler=-fsanitize=address,-fsanitize=alignment",
     ]
+    command += [f"-I{PLUGINS}", f"-I{PLUGINS / 'include'}", HERE / "staging_on_the_host.cpp", "-o", program]
     subprocess.run(command, check=True)
-    calls = [(1024, 1, 900), (1024, 1, 1000), (1024, 1, 1024), (1024, 512, 1), (2048, 1024, 1), (2048, 1, 2048)]
-    lines = "".join(f"{room} {count} {frames}\n" for room, count, frames in calls)
-    done = subprocess.run(
-        tmp_path / "program", input=lines, capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
-    )
-    assert done.returncode == 0, done.stderr
-    for (room, _, _), line in zip(calls, done.stdout.splitlines(), strict=True):
-        rows, allocated, counted = map(int, line.split())
+
+    def run(calls):
+        lines = "".join(f"{room} {len(lengths)} {' '.join(map(str, lengths))}\n" for room, lengths in calls)
+        done = subprocess.run(
+            program, input=lines, capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return [list(map(int, line.split())) for line in done.stdout.splitlines()]
+
+    return run
+
+
+def test_staging_never_outgrows_the_bytes_that_a_memory_limit_counts(staged):
+    """Neither by growing ahead of need, nor with many short segments, nor in several parcels."""
+    calls = [(1024, [900]), (1024, [1000]), (1024, [1024]), (1024, [1] * 512), (2048, [1] * 1024), (2048, [2048])]
+    calls += [(120_000, [29_999] * 4)]
+    for (room, _), (rows, allocated, counted, wrong, *_) in zip(calls, staged(calls), strict=True):
         assert rows <= room
         assert 0 < allocated <= counted
+        assert not wrong
+
+
+@pytest.mark.parametrize(
+    ("lengths", "expected"),
+    [
+        ([999] * 50, [50]),
+        ([999] * 60, [30, 30]),
+        ([999] * 240, [60] * 4),
+        ([200_000], [1]),
+        ([200_000, 5, 5, 5], [4]),
+        ([5, 5, 200_000], [3]),
+        ([100_001, 50_001, 25_001, 25_001, 3], [1, 1, 3]),
+    ],
+)
+def test_many_bytes_go_in_parcels_of_which_none_is_small(staged, lengths, expected):
+    """A frame has 148 bytes, so 28,000 make a parcel."""
+    ((_, _, _, wrong, *parcels),) = staged([(1 << 18, lengths)])
+    assert (wrong, parcels) == (0, expected)
 
 
 @pytest.mark.gpu

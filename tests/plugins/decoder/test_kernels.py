@@ -90,6 +90,19 @@ def test_more_segments_than_one_launch_holds(compiled):
 
 
 @pytest.mark.gpu
+def test_a_call_that_goes_in_several_parcels_gives_each_segment_its_own_bits(compiled):
+    graph = graphs.hifigan(16, (64,), (3,), (1,))
+    utterances = [random_inputs(graph, 3000 + 7 * index) for index in range(80)]
+    with opened(compiled().path, graph) as kernels:
+        tactic = kernels.default_tactic(3000)
+        together = run(kernels, graph, utterances, tactic)
+        assert (
+            sum(each.nbytes for each in together) + sum(x.nbytes for own in utterances for x in own.values()) > 16 << 20
+        )
+        assert same(together, [run(kernels, graph, [inputs], tactic)[0] for inputs in utterances])
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", WIDE)
 def test_every_run_that_fills_the_gpu_gives_the_same_bits(compiled, name):
     graph, by_family = WIDE[name](), {}

@@ -175,7 +175,7 @@ def test_the_tactics_of_a_family_give_the_same_bits(opened):
 def test_every_height_of_a_split_tile_gives_the_same_bits(opened, variant):
     """On both sides of each change of height. A longer call goes first, and leaves its rows where the gap must be."""
     model, weights = voice(256)
-    mel, edges = np.load(DEMO_MEL), (96, 192, 224, 256, 272, 288, 320, 336, 352, 384, 408, 432, 528)
+    mel, edges = np.load(DEMO_MEL), (72, 144, 160, 192, 224, 256, 272, 288, 320, 336, 352, 384, 408, 432, 528)
     with opened(model, weights, variant) as kernels:
         if reason := kernels.unsupported(SPLIT):
             pytest.skip(reason)
@@ -201,7 +201,7 @@ def test_whole_layers_at_512_channels_give_the_same_bits_as_two_steps(opened):
 @pytest.mark.parametrize(
     ("channels", "expected"),
     [
-        (256, {1: LOW_LATENCY, 161: SPLIT, 409: FUSED}),
+        (256, {1: LOW_LATENCY, 129: SPLIT, 433: FUSED_PAIR, 513: SPLIT, 529: FUSED_PAIR}),
         (512, {1: WIDE, 385: FUSED_PAIR}),
     ],
 )

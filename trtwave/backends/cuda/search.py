@@ -22,7 +22,7 @@ from trtwave.tuning.tactic import Tactic
 
 RUNNER = "trtwave"
 
-_BUCKETS = (*(Shape(1, frames) for frames in (64, 128, 160, 256, 384, 408, 512, 862)), Shape(8, 862))
+_BUCKETS = (*(Shape(1, frames) for frames in (64, 128, 160, 256, 384, 432, 512, 528, 862)), Shape(8, 862))
 """A kernel's time rises in steps, one for each tile. Every length after which the fastest can change ends a bucket."""
 _LAYER_RUNS = 5
 _GOOD_DB, _SLACK_DB = 52.0, 3.0
