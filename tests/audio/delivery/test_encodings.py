@@ -17,6 +17,14 @@ def test_int16_rounds_and_saturates():
     assert encode(np.float32([1, 9, -9, 0.6 / 32768, -0.4 / 32768]), "int16").tolist() == [32767, 32767, -32768, 1, 0]
 
 
+def test_int16_rounds_a_tie_to_even_and_its_neighbours_to_the_nearest():
+    ties = FLOATS[:-1] + np.float32(0.5 / 32768)
+    audio = np.stack([np.nextafter(ties, -1), ties, np.nextafter(ties, 1)]).T
+    pcm = encode(audio, "int16")
+    assert pcm.flags.c_contiguous
+    assert np.array_equal(pcm, np.rint(audio.astype(np.float64) * 32768))
+
+
 @pytest.mark.parametrize(("law", "subtype", "step"), [("mulaw", "ULAW", 4), ("alaw", "ALAW", 16)])
 def test_g711_is_that_of_libsndfile_and_of_audioop(law, subtype, step):
     codes, file = encode(FLOATS, law), io.BytesIO()

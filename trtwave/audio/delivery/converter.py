@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.audio.delivery.banks import Lane, Piece, in_step, resampled
-from trtwave.audio.delivery.encodings import encode
+from trtwave.audio.delivery.encodings import count_saturated, encode, encode_and_count
 from trtwave.audio.delivery.format import Format
 from trtwave.audio.delivery.parallel import begin
 from trtwave.audio.delivery.resampler import Audio, Resampler, resample
@@ -106,7 +106,7 @@ def convert_pieces(wanted: Format, pieces: Sequence[Piece], in_banks: bool = Fal
         for index, lane in zip(group, lanes, strict=True):
             audio, channel = pieces[index].audio, lane[1]
             own = channel if audio.ndim == 1 else slice(channel, channel + len(audio))
-            results[index] = codes[own], saturated and _saturated(block[own], wanted), lane
+            results[index] = codes[own], saturated and count_saturated(block[own]), lane
     return results
 
 
@@ -116,17 +116,17 @@ def _encoded(audios: Iterable[Audio], wanted: Format) -> list[_Converted]:
     Each NumPy call gives up the GIL, and getting it back from another thread takes longer than a short array's work.
     """
     if wanted.encoding == "float32":
-        return [(audio, 0) for audio in audios]
+        return [encode_and_count(audio, "float32") for audio in audios]
     results: list[_Converted] = []
     for group in _together(audios):
         if len(group) == 1:
-            results.append((encode(group[0], wanted.encoding), _saturated(group[0], wanted)))
+            results.append(encode_and_count(group[0], wanted.encoding))
             continue
         joined = np.frombuffer(b"".join(map(np.ascontiguousarray, group)), np.float32)  # type: ignore[arg-type]
-        encoded, is_loud, start = encode(joined, wanted.encoding), _saturated(joined, wanted), 0
+        (encoded, is_loud), start = encode_and_count(joined, wanted.encoding), 0
         for audio in group:
             own = encoded[start : (start := start + audio.size)].reshape(audio.shape)
-            results.append((own, is_loud and _saturated(audio, wanted)))
+            results.append((own, is_loud and count_saturated(audio)))
     return results
 
 
@@ -140,9 +140,3 @@ def _together(audios: Iterable[Audio]) -> Iterator[list[Audio]]:
         group.append(audio)
         size += audio.size
     yield from [group] if group else ()
-
-
-def _saturated(audio: Audio, wanted: Format) -> int:
-    if wanted.encoding == "float32" or not audio.size or -1 <= audio.min() <= audio.max() <= 1:
-        return 0
-    return int(np.count_nonzero(np.abs(audio) > 1))

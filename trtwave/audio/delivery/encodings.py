@@ -11,15 +11,32 @@ from trtwave.audio.styles import FULL_SCALE
 Encoding = Literal["float32", "int16", "mulaw", "alaw"]
 ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
 
+_LOUDEST = (FULL_SCALE - 1) / FULL_SCALE
+_ROUNDER = np.float32(384)
+"""Floats near it are 1 / FULL_SCALE apart. Adding it rounds a sample, and leaves its PCM in the low 16 bits."""
+
 
 def encode(audio: NDArray[np.float32], encoding: Encoding) -> NDArray[Any]:
     """G.711 is uint8. In the integer encodings, a sample beyond [-1, 1] is held at full scale."""
+    return encode_and_count(audio, encoding)[0]
+
+
+def encode_and_count(audio: NDArray[np.float32], encoding: Encoding) -> tuple[NDArray[Any], int]:
+    """`encode`, in C order, and the number of samples that it holds at full scale.
+
+    It makes few calls of NumPy. Each gives up the GIL, and getting that back from other threads can take longer.
+    """
     if encoding == "float32":
-        return audio
-    scaled = audio.clip(-1, (FULL_SCALE - 1) / FULL_SCALE)
-    scaled *= FULL_SCALE
-    pcm: NDArray[np.int16] = np.rint(scaled, out=scaled).astype(np.int16)
-    return pcm if encoding == "int16" else _g711(encoding).take(pcm.view(np.uint16))
+        return np.ascontiguousarray(audio), 0
+    saturated = 0
+    if audio.size and not -1 <= audio.min() <= audio.max() <= _LOUDEST:
+        saturated, audio = count_saturated(audio), audio.clip(-1, _LOUDEST)
+    pcm = np.add(audio, _ROUNDER, dtype=np.float32, order="C").view(np.int16)[..., ::2]
+    return pcm.copy() if encoding == "int16" else _g711(encoding).take(pcm.view(np.uint16)), saturated
+
+
+def count_saturated(audio: NDArray[np.float32]) -> int:
+    return int(np.count_nonzero(np.abs(audio) > 1))
 
 
 @cache

@@ -60,7 +60,7 @@ class Resampler:
             if self.past:
                 unread = [np.concatenate(own)[start - self.forgotten :] for own in zip(*past, strict=True)]
         made = stream.resample_chunk(_interleaved(unread), last)
-        audio = np.ascontiguousarray(made[self.given - index :].T)
+        audio = made[self.given - index :].T
         if last:
             following = Resampler(self.rates)
         else:
