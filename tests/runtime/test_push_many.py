@@ -400,7 +400,7 @@ def test_a_push_that_fails_after_resampling_can_be_made_again(echo, mels, monkey
     live = echo.open_stream(sample_rate=8000, encoding="int16")
     audios = [push(live, mels[0, :, :30])]
     with monkeypatch.context() as patch:
-        patch.setattr("trtwave.audio.delivery.converter.encode", lambda *_: np.empty(1 << 60, np.uint8))
+        patch.setattr("trtwave.audio.delivery.converter.encode_and_count", lambda *_: np.empty(1 << 60, np.uint8))
         with pytest.raises(MemoryError):
             push(live, mels[0, :, 30:])
     audios += push(live, mels[0, :, 30:]), live.finish()

@@ -53,9 +53,9 @@ class Push:
                 steps, order = self._plan(0, None)
                 self._planner.scheduler.run(*order)
                 self._check(steps, order[0])
+                audios = self._complete(steps, results_of(steps))
             else:
-                steps = self._run_parts()
-            audios = self._complete(steps)
+                audios = self._complete(*self._run_parts())
         except BaseException as error:
             self._undo(error)
             raise
@@ -88,7 +88,8 @@ class Push:
             await self._planner.scheduler.aqueue(orders())
             for steps, order in parts:
                 self._check(steps, order[0])
-            audios = self._complete([step for steps, _ in parts for step in steps])
+            steps = [step for own, _ in parts for step in own]
+            audios = self._complete(steps, results_of(steps))
         except Exception as error:
             self._undo(error)
             raise
@@ -189,9 +190,9 @@ class Push:
             cuts = _cuts(_PART // 2, count, 2 * _PART)  # The engine waits for the first part's inputs, so it is small.
         return list(pairwise([0, *sorted({*cuts, count})]))
 
-    def _run_parts(self) -> list[Step]:
+    def _run_parts(self) -> tuple[list[Step], list[Sequence[Array]]]:
         """While this thread runs a part, workers plan the next one and convert earlier ones. No stream changes."""
-        bounds, steps = self._bounds(), []
+        bounds, parts, results = self._bounds(), [], []
         planned: Callable[[], _Part] = partial(self._plan, *bounds[0])
         # Conversions are awaited after an error too, so that a retry finds their answers in its resamplers.
         with ExitStack() as conversions:
@@ -201,11 +202,13 @@ class Push:
                     planned = elsewhere(partial(self._plan, *following))
                 self._planner.scheduler.run(*order)
                 self._check(own, order[0])
-                steps += own
-                if any(step.needs_conversion for step in own):
-                    conversion = partial(convert, own)
-                    conversions.callback(elsewhere(conversion) if following else conversion)
-        return steps
+                is_shared = len(bounds) > 1 and any(step.needs_conversion for step in own)
+                parts.append((own, conversions.callback(elsewhere(partial(convert, own))) if is_shared else None))
+            for own, converted in parts:  # The first ones move to their callers' library while the last is converted.
+                if converted:
+                    converted()
+                results += results_of(own)
+        return [step for own, _ in parts for step in own], results
 
     def _plan(self, start: int, stop: int | None) -> _Part:
         """The steps of a stretch of the streams, and their work."""
@@ -239,8 +242,7 @@ class Push:
                 error.index = self._utterances.index(step.utterances[place])
                 raise error
 
-    def _complete(self, steps: Sequence[Step]) -> list[Array]:
-        results = results_of(steps)
+    def _complete(self, steps: Sequence[Step], results: Sequence[Sequence[Array]]) -> list[Array]:
         try:
             for step, own in zip(steps, results, strict=True):
                 step.advance(own)
