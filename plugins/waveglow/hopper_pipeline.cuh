@@ -10,10 +10,13 @@ namespace trtwave::hopper {
 constexpr int kWarpgroup = 128;
 constexpr int kThreads = (1 + kConsumers) * kWarpgroup;
 
-// The named barriers: a consumer and its announcer, and both consumers, of which the first may only signal.
+// The named barriers: a consumer and its announcer, and both consumers as they take turns at the end of a product.
+enum Product { kGate = 1 + kConsumers, kMix };
 __device__ __forceinline__ void meet_at_end_of_item(int consumer) { named_sync(1 + consumer, kWarpgroup + 32); }
-__device__ __forceinline__ void meet_other_consumer() { named_sync(1 + kConsumers, kConsumers * kWarpgroup); }
-__device__ __forceinline__ void signal_other_consumer() { named_arrive(1 + kConsumers, kConsumers * kWarpgroup); }
+__device__ __forceinline__ void meet_other_consumer(Product product) { named_sync(product, kConsumers * kWarpgroup); }
+__device__ __forceinline__ void signal_other_consumer(Product product) {
+  named_arrive(product, kConsumers * kWarpgroup);
+}
 
 // The boxes of an operand have 64 columns and a tile's rows, or half of those when blocks run in pairs.
 struct Maps {

@@ -65,10 +65,10 @@ class RingReader {
     if (!held) return;
     if (second) {
       drain();
-      meet_other_consumer();
+      meet_other_consumer(kGate);
       multiply(blocks - held, blocks);
     } else {
-      meet_other_consumer();
+      meet_other_consumer(kGate);
     }
   }
 

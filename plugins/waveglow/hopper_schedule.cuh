@@ -14,9 +14,8 @@
 
 namespace trtwave::hopper {
 
-constexpr int kConsumers = 2;   // warpgroups
-constexpr int kHaloRows = 8;    // that a stage holds beyond a tile's
-constexpr int kLastBlocks = 2;  // of a split product, which the consumers multiply in turn
+constexpr int kConsumers = 2;  // warpgroups
+constexpr int kHaloRows = 8;   // that a stage holds beyond a tile's
 
 // Layers [first_layer, end_layer) of each flow. With several flows, that must be all.
 struct Span {
@@ -51,7 +50,7 @@ struct Tiling {
   static constexpr int kStripStages = kStrips > 4 ? kStrips / 4 : 1, kStripBlocks = kStrips / kStripStages;
 
   static bool fits(const Geometry& g) {
-    if (F == kSplit) return g.channels == GateN && g.gap() <= Rows && g.gate_blocks(0) > kLastBlocks;
+    if (F == kSplit) return g.channels == GateN && g.gap() <= Rows;
     return F == kFused ? g.channels == MixN : g.gate_columns() % GateN == 0 && g.channels % MixN == 0;
   }
 

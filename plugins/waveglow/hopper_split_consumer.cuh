@@ -68,6 +68,7 @@ class Slab {
 template <class T>
 class SplitConsumer {
   static constexpr int kRows = T::kRows, kSlabs = ceil_div(kRows, Slab::kRows), kMixBlocks = 2 * kConsumers;
+  static constexpr int kLastBlocks = 2;  // of the gate, which has at least as many
   static_assert(T::kGateN == kMixBlocks * kBlock && T::kStages >= kMixBlocks && kSlabs <= kMixBlocks);
 
   // Of one half of a consumer's 128 columns of the gate: its sums, and its gated values with a register for 8 rows.
@@ -114,11 +115,12 @@ class SplitConsumer {
       start_half(pre[0], stage, 0), start_half(pre[1], stage, 1);
       ring_.end_stage(block);
     }
+    if (blocks) ring_.drain();
   }
 
   // The two consumers' four halves take the last blocks one after another, and each is gated during the next one's.
   __device__ __forceinline__ void end_gate(Sums (&pre)[2], Gated (&gated)[2]) {
-    await_turn();
+    await_turn(kGate);
     int stages[kLastBlocks];
 #pragma unroll
     for (int& stage : stages) stage = ring_.take();
@@ -129,7 +131,7 @@ class SplitConsumer {
       for (int stage : stages) start_half(pre[half], shared_.stages[stage], half);
       wgmma_commit();
     }
-    pass_turn();
+    pass_turn(kGate);
     wgmma_wait<1>();
     gate_half(pre[0], gated[0]), finish(gated[0]);
     wgmma_wait<0>();
@@ -202,9 +204,9 @@ class SplitConsumer {
     multiply(first), ring_.end_stage(0);
     multiply(ring_.peek()), ring_.end_stage(1);
     for_slabs([&](Slab& slab, int index) { slab.load(rows_of(item, index), channel); });
-    await_turn();
+    ring_.drain(), await_turn(kMix);
     multiply(ring_.peek()), ring_.end_stage(0);
-    multiply(ring_.peek()), pass_turn(), ring_.end_stage(1);
+    multiply(ring_.peek()), pass_turn(kMix), ring_.end_stage(1);
     if (item.step == 0) {  // Its x is its input times `start`.
       const Stage<T>& stage = ring_.peek();
       wgmma_fence();
@@ -236,13 +238,12 @@ class SplitConsumer {
   }
 
   // The second consumer holds back a product's last blocks until the first has started its own. The first cannot pass
-  // the turn again before that is over, since it needs a stage that the second frees later.
-  __device__ __forceinline__ void await_turn() const {
-    ring_.drain();
-    if (index_ == 1) meet_other_consumer();
+  // the same turn twice meanwhile, since each mix needs the second's gated values.
+  __device__ __forceinline__ void await_turn(Product product) const {
+    if (index_ == 1) meet_other_consumer(product);
   }
-  __device__ __forceinline__ void pass_turn() const {
-    if (index_ == 0) signal_other_consumer();
+  __device__ __forceinline__ void pass_turn(Product product) const {
+    if (index_ == 0) signal_other_consumer(product);
   }
 
   // A slab may run past the tile's rows, into other values of the stage. What it gives there is not stored.

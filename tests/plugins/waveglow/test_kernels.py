@@ -187,6 +187,17 @@ def test_every_height_of_a_split_tile_gives_the_same_bits(opened, variant):
             assert np.array_equal(run(kernels, case, SPLIT), expected), frames
 
 
+def test_a_split_tile_serves_a_first_layer_of_two_blocks(opened):
+    """With so few bands, the consumers take the whole product in turn."""
+    model = random_model(256, bands=5)
+    with opened(model) as kernels:
+        if reason := kernels.unsupported(NARROW):
+            pytest.skip(reason)
+        for frames in 130, 258, 513:
+            case = speech_case(model.spec, random_inputs(model.spec, frames)[0], Shape(1, frames))
+            assert np.array_equal(run(kernels, case, SPLIT), run(kernels, case, NARROW)), frames
+
+
 def test_whole_layers_at_512_channels_give_the_same_bits_as_two_steps(opened):
     model, weights = voice(512)
     with opened(model, weights) as kernels:
