@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trtwave.audio.delivery.encodings import Encoding, encode
+from trtwave.audio.delivery.encodings import Encoding, encode_and_count
 from trtwave.core import limits
 from trtwave.core.files import atomic
 
@@ -17,9 +17,7 @@ _FORMATS: dict[Encoding, tuple[int, int]] = {"int16": (1, 2), "float32": (3, 4),
 
 def raw_samples(audio: NDArray[np.float32], encoding: Encoding = "int16") -> tuple[bytes, int]:
     """Little-endian samples, and how many were beyond [-1, 1] and so were held at full scale."""
-    samples = encode(np.asarray(audio, np.float32), encoding)
-    within = encoding == "float32" or not audio.size or -1 <= audio.min() <= audio.max() <= 1
-    clipped = 0 if within else int(np.count_nonzero(np.abs(audio) > 1))
+    samples, clipped = encode_and_count(np.asarray(audio, np.float32), encoding)
     return samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes(), clipped
 
 
