@@ -68,7 +68,7 @@ int TacticSet::default_for(int64_t frames) const {
   if (rows_each <= (occupancy > 1 ? kTileRows : 104.8) && runs(kWgmmaSplit)) return kWgmmaSplit;
   // At 64 channels its second turn of the mix, past 128 rows, costs more than it gains.
   if (frames <= kSpareRows && channels > 64 && runs(kWgmmaLowLatency)) return kWgmmaLowLatency;
-  const bool pairs = waves > (channels == 256 ? 0.9 : 4);
+  const bool pairs = geometry_.phases % 2 == 0 && waves > (channels == 256 ? 0.9 : 4);
   const int fused = pairs || channels > 256 ? kWgmmaFusedPair : kWgmmaFused, wide = pairs ? kWgmma256Pair : kWgmma256;
   if ((channels < 256 || occupancy > (channels == 256 ? 0.6 : 0.8)) && runs(fused)) return fused;
   if (waves > 0.4 && runs(wide)) return wide;
