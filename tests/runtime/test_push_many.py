@@ -169,6 +169,24 @@ def test_parts_keep_the_streams_of_a_bank_together_as_others_leave(echo, engine,
     assert list(map(len, engine.groups)) == [64, 64, 90, 32]
 
 
+def test_tasks_that_keep_in_step_stay_in_their_banks(echo, mels, monkeypatch):
+    """A third of these streams is no whole number of banks. A stream that left its bank would start soxr anew."""
+    crowd, started = np.tile(mels, (20, 1, 1)), []
+    start = soxr.ResampleStream
+    monkeypatch.setattr(soxr, "ResampleStream", lambda *args: started.append(args[2]) or start(*args))
+
+    async def call(stream, mel):
+        pieces = [await stream.apush(mel[:, first : first + 20]) for first in range(0, mel.shape[1], 20)]
+        return np.concatenate([*pieces, await stream.afinish()])
+
+    async def main():
+        return await asyncio.gather(*map(call, [echo.open_stream(sample_rate=8000) for _ in crowd], crowd))
+
+    assert np.array_equal(asyncio.run(main()), echo(crowd, sample_rate=8000))
+    assert sum(started) == len(crowd)
+    assert min(started) > 1
+
+
 def test_no_worker_still_converts_a_crowds_audio_once_its_push_has_failed(echo, mels, monkeypatch):
     crowd, converted = np.tile(mels, (16, 1, 1)), []
     crowd[-1, 9, 9] = np.nan

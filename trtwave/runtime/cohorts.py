@@ -14,6 +14,7 @@ _COHORTS, _SMALLEST, _LARGEST = 3, 32, 128
 """A cohort starts as soon as it has a third of the open streams, within these bounds.
 
 The engine then works on one cohort while the loop gathers the next. Smaller ones would each cost the loop a step.
+Tasks wake in the order of their seats, and no cohort ends within a bank, so tasks that keep in step stay in theirs.
 """
 
 
@@ -39,15 +40,17 @@ class Cohorts:
     def add(self, loop: asyncio.AbstractEventLoop, seat: Seat) -> None:
         if seat.maximum:
             _start([seat])
-        elif (seats := self._gathering.get(loop)) is None:
-            self._gathering[loop] = [seat]
+            return
+        if (
+            (seats := self._gathering.get(loop))
+            and _is_full(seats)
+            and not seat.utterance.shares_bank(seats[-1].utterance)
+        ):
+            self._flush(loop)
+        if loop not in self._gathering:
+            self._gathering[loop] = []
             loop.call_soon(self._flush, loop)
-        else:
-            seats.append(seat)
-            if (count := len(seats)) >= _SMALLEST and (
-                count >= _LARGEST or _COHORTS * count >= len(seat.utterance.planner.recorder.streams)
-            ):
-                self._flush(loop)
+        self._gathering[loop].append(seat)
 
     def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
         seats = [seat for seat in self._gathering.pop(loop, ()) if not seat.ended.done()]
@@ -88,13 +91,19 @@ class _Flight:
             for index, error in self._step.errors().items():
                 resolve(seats[index].ended, error)
             self._step.indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
-            # Tasks fall into other cohorts at each step, so they would not stay in a bank.
-            self._step.advance(*results_of([self._step], in_banks=False))
+            self._step.advance(*results_of([self._step]))
             for index in self._step.indices:
                 seats[index].ended.set_result(None)
         except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.
             for seat in seats:
                 resolve(seat.ended, error)
+
+
+def _is_full(seats: Sequence[Seat]) -> bool:
+    count = len(seats)
+    return count >= _SMALLEST and (
+        count >= _LARGEST or _COHORTS * count >= len(seats[0].utterance.planner.recorder.streams)
+    )
 
 
 def _start(seats: Sequence[Seat]) -> None:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from trtwave.runtime.pieces import add_piece, add_rows
 from trtwave.runtime.planner import Plan, Planner
 from trtwave.runtime.results import convert, results_of
 from trtwave.runtime.scheduler import PER_THREAD_STREAM
-from trtwave.runtime.step import Step, group
+from trtwave.runtime.step import Step, cut_between_banks, group
 from trtwave.runtime.utterance import BROKEN, FINISHED, IN_USE, Claim, Part, Utterance
 
 NOTHING = object()
@@ -182,13 +181,10 @@ class Push:
             each.stream == PER_THREAD_STREAM for each in utterances
         )
         if can_change_thread and any(kind.format.resamples for kind in kinds):
-            for start in _cuts(0, count, _PART)[1:]:
-                while start < count and utterances[start].lane[0] is utterances[start - 1].lane[0]:
-                    start += 1  # A cut would split a bank.
-                cuts.append(start)
+            cuts = _cuts(0, count, _PART)[1:]
         elif can_change_thread and count >= 2 * _PART and all(kind.arrays is HOST for kind in kinds):
             cuts = _cuts(_PART // 2, count, 2 * _PART)  # The engine waits for the first part's inputs, so it is small.
-        return list(pairwise([0, *sorted({*cuts, count})]))
+        return cut_between_banks(utterances, cuts)
 
     def _run_parts(self) -> tuple[list[Step], list[Sequence[Array]]]:
         """While this thread runs a part, workers plan the next one and convert earlier ones. No stream changes."""

@@ -9,7 +9,7 @@ from trtwave.core.arrays import Array
 from trtwave.runtime.step import Step
 
 
-def convert(steps: Sequence[Step], in_banks: bool = True) -> None:
+def convert(steps: Sequence[Step]) -> None:
     """Resamples and encodes on the host. Any thread may do it, ahead of `results_of`."""
     for alike in _alike([step for step in steps if step.needs_conversion and not step.converted]):
         pieces = [
@@ -17,16 +17,16 @@ def convert(steps: Sequence[Step], in_banks: bool = True) -> None:
             for step in alike
             for index, audio in zip(step.indices, step.audios(), strict=True)
         ]
-        converted, start = convert_pieces(alike[0].kind.format, pieces, in_banks), 0
+        converted, start = convert_pieces(alike[0].kind.format, pieces), 0
         for step in alike:
             step.converted = converted[start : (start := start + len(step.indices))]
 
 
-def results_of(steps: Sequence[Step], in_banks: bool = True) -> list[Sequence[Array]]:
+def results_of(steps: Sequence[Step]) -> list[Sequence[Array]]:
     """Each step's audio, ready for its `advance`. Steps that are alike share one transfer to the GPU."""
     moved: dict[Step, Sequence[Array]] = {}
     if converting := [step for step in steps if step.needs_conversion]:
-        convert(converting, in_banks)
+        convert(converting)
         for alike in _alike(converting):
             owner, start = alike[0].kind.owner, 0
             with owner.on(alike[0].stream) as stream:

@@ -3,7 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from trtwave.audio.conventions import MelWarning, range_doubt
 from trtwave.audio.delivery.converter import ConvertedPiece
@@ -36,8 +37,22 @@ def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[i
     for indices in alike.values():
         frames = sum(block.geometry[0] for block, _, _ in utterances[indices[0]].parts)
         size = math.ceil(len(indices) / max(1, math.ceil(len(indices) * frames / _GROUP_FRAMES)))
-        groups += [indices[start : start + size] for start in range(0, len(indices), size)]
+        if size == len(indices):
+            groups.append(indices)
+        else:
+            bounds = cut_between_banks([utterances[index] for index in indices], range(size, len(indices), size))
+            groups += [indices[start:stop] for start, stop in bounds]
     return groups
+
+
+def cut_between_banks(utterances: Sequence[Utterance], cuts: Iterable[int]) -> list[tuple[int, int]]:
+    """The start and stop of each stretch of the streams, once every cut that would split a bank has moved past it."""
+    stops = {count := len(utterances)}
+    for cut in cuts:
+        while cut < count and utterances[cut].shares_bank(utterances[cut - 1]):
+            cut += 1
+        stops.add(cut)
+    return list(pairwise([0, *sorted(stops)]))
 
 
 class Step:

@@ -145,6 +145,10 @@ class Utterance:
     def subject(self, row: int = 0) -> str:
         return self.planner.reader.subject(row if self.form and len(self.form.options) > 1 else None)
 
+    def shares_bank(self, other: "Utterance") -> bool:
+        """Streams that do should advance together, or they will have their past resampled again."""
+        return self.lane[0] is other.lane[0]
+
     def silence(self) -> Array:
         """Audio with no samples, of the stream's kind."""
         kind = self.form.kind if self.form else self.blank

@@ -26,7 +26,7 @@ def test_streams_that_fall_in_and_out_of_step_each_get_the_bits_of_their_whole_a
                 stop = place + (usual if rng.random() < 0.95 else 512)
                 pieces[index] = Piece(lanes[index], wholes[index][..., place:stop], stop >= shapes[index][-1])
         for _ in range(rng.choice([1, 1, 2])):
-            results = convert_pieces(wanted, list(pieces.values()), in_banks=not widths or rng.random() < 0.95)
+            results = convert_pieces(wanted, list(pieces.values()))
         for (index, piece), (audio, _, lanes[index]) in zip(pieces.items(), results, strict=True):
             made[index].append(audio)
             places[index] += piece.audio.shape[-1]
@@ -43,7 +43,7 @@ def test_long_streams_leave_their_bank_and_forget_their_past():
     lanes, kept = [new_lane(wanted) for _ in range(4)], []
     for _ in range(6):
         pieces = [Piece(lane, np.zeros(60_000, np.float32), False) for lane in lanes]
-        lanes = [lane for _, _, lane in convert_pieces(wanted, pieces, in_banks=True)]
+        lanes = [lane for _, _, lane in convert_pieces(wanted, pieces)]
         kept.append([len(piece) for piece in lanes[0][0].past])
     assert (kept[1], kept[-1]) == ([4, 4], [1])
 
@@ -51,4 +51,4 @@ def test_long_streams_leave_their_bank_and_forget_their_past():
 def test_only_the_loud_stream_of_a_bank_counts_saturated_samples():
     wanted = Format(22050, 8000, "int16")
     pieces = [Piece(new_lane(wanted), np.full(4000, level, np.float32), True) for level in (0.1, 2, 0.1, 0.1)]
-    assert [count > 0 for _, count, _ in convert_pieces(wanted, pieces, in_banks=True)] == [False, True, False, False]
+    assert [count > 0 for _, count, _ in convert_pieces(wanted, pieces)] == [False, True, False, False]

@@ -84,11 +84,8 @@ def new_lane(wanted: Format) -> Lane:
     return Resampler((wanted.voice_rate or 0, wanted.sample_rate or 0)), 0
 
 
-def convert_pieces(wanted: Format, pieces: Sequence[Piece], in_banks: bool = False) -> list[ConvertedPiece]:
-    """Converts a piece of each of several streams, and changes none of them. The results may be views of one array.
-
-    `in_banks` is for streams that are likely to stay in step.
-    """
+def convert_pieces(wanted: Format, pieces: Sequence[Piece]) -> list[ConvertedPiece]:
+    """Converts a piece of each of several streams, and changes none of them. The results may be views of one array."""
     if not wanted.resamples:  # Encoding alone is too quick to share out.
         encoded = _encoded([each.audio for each in pieces], wanted)
         return [(*own, each.lane) for own, each in zip(encoded, pieces, strict=True)]
@@ -99,7 +96,7 @@ def convert_pieces(wanted: Format, pieces: Sequence[Piece], in_banks: bool = Fal
         encoded = _encoded([block for block, _ in blocks], wanted)
         return [(*block, own) for block, own in zip(blocks, encoded, strict=True)]
 
-    groups = in_step(pieces) if in_banks else [[index] for index in range(len(pieces))]
+    groups = in_step(pieces)
     with NATIVE_CODE:
         converted = begin(convert, groups, sum([each.audio.size for each in pieces]), joins=True)()
     for group, (block, lanes, (codes, saturated)) in zip(groups, converted, strict=True):
