@@ -20,11 +20,13 @@ def _open(path: Path) -> Contents | None:
 
 
 def _read(contents: Contents, hints: Hints) -> Model[Spec]:
-    from trtwave.models.decoder import model, onnx_file
-
     if contents.container == _ONNX:
-        return onnx_file.read_onnx(contents.entries[SOURCE], contents, hints)
-    return model.Decoder.restored(contents)
+        from trtwave.models.decoder.onnx_file import read_onnx  # It imports networkx, which takes half a second.
+
+        return read_onnx(contents.entries[SOURCE], contents, hints)
+    from trtwave.models.decoder.model import Decoder
+
+    return Decoder.restored(contents)
 
 
 DECODER = Loader(name="decoder in ONNX", recognises=lambda contents: SOURCE in contents.entries, read=_read, open=_open)
