@@ -98,10 +98,9 @@ def decode(data: bytes) -> Iterator[Block]:
 
 def _blocks(container: av.container.InputContainer, stream: av.AudioStream, file: bytes, index: int) -> Iterator[Block]:
     codec, mpeg = stream.codec_context, container.format.name == "mp3"
-    # An ALAC frame states its own length, and FFmpeg would trim the last by the container's count as well.
-    codec.options = {"err_detect": "crccheck+buffer+explode"} | (
-        {"flags2": "+skip_manual"} if codec.name == "alac" else {}
-    )
+    codec.options["err_detect"] = "crccheck+buffer+explode"
+    if codec.name == "alac":  # Its frames state their lengths, and FFmpeg would trim the last by the container's too.
+        codec.options["flags2"] = "+skip_manual"
     packets: list[av.Packet[Any]]
     packets = [each for each in container.demux(stream) if each.size and not (mpeg and TRAILER.match(bytes(each)))]
     if not packets and not file.startswith(b"RIFF"):
