@@ -20,7 +20,7 @@ from trtwave.audio.recordings.read import read_audio
 from trtwave.core import limits
 from trtwave.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("error::trtwave.TrtwaveWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 RATE = 24000
 # The noise sets in late, so that a variable bit rate does vary.

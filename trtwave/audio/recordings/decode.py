@@ -22,10 +22,11 @@ from trtwave.errors import InputError
 _OPTIONS = {
     # FFmpeg also knows playlists, which would make it open other files and URLs.
     "format_whitelist": "wav,w64,aiff,caf,au,nistsphere,flac,ogg,mp3,mov,ircam,iff,pvf,avr",
-    # A WAV is then read in large packets, and its samples are not searched for a compressed stream.
-    "max_size": str(1 << 14),
+    # A WAV's samples are then not searched for a compressed stream.
     "max_probe_packets": "0",
 }
+_WAV_OPTIONS = _OPTIONS | {"max_size": str(1 << 14)}
+"""Large packets are quicker to read. PyAV would warn of this option for any other format."""
 _CUT = (
     "The recording is shorter than its header says, or breaks off, so it was cut short or damaged. Copy or download "
     "it again, or keep what is there with `ffmpeg -i FILE out.wav`."
@@ -86,8 +87,9 @@ def decode(data: bytes) -> Iterator[Block]:
         for pattern, size in _REFUSED_PLACEHOLDERS.items():
             if found := re.match(pattern, file):
                 file = found[1] + size + file[found.end() :]
+        options = _WAV_OPTIONS if file[8:12] == b"WAVE" else _OPTIONS
         try:
-            with av.open(io.BytesIO(file), "r", container_options=_OPTIONS) as container:
+            with av.open(io.BytesIO(file), "r", container_options=options) as container:
                 stream = container.streams.best("audio")
                 if not isinstance(stream, av.AudioStream) or not stream.codec_context:
                     raise InputError(_UNKNOWN)
@@ -133,7 +135,7 @@ def _states_more(stream: av.AudioStream, file: bytes, count: int, first: int) ->
         return len(file) - first < size < _PLACEHOLDER and not whole_file_size_fits
     if not (stream.duration and stream.time_base) or (stream.container.format.name == "mp3" and not XING.match(file)):
         return False
-    stated = round(stream.duration * stream.time_base * stream.rate)
+    stated = round(stream.duration * stream.time_base * stream.codec_context.sample_rate)
     return count + (0 if stream.codec_context.codec.lossless else _CODEC_DELAY) < stated < _PLACEHOLDER // 8
 
 
