@@ -202,8 +202,7 @@ template <int Cluster>
 using Wide = Kernel<Cluster, Tiling<kTwoSteps, 256, 256>>;
 template <int... Rows>
 using SplitOf = Kernel<2, Tiling<kSplit, 256, 128, Rows>...>;
-// 72 and 136 serve the lengths just past a multiple of 128, where the other kernels start a tile for a few rows.
-using Split = SplitOf<72, 80, 96, 112, 128, 136, 144, 160, 176>;
+using Split = SplitOf<72, 80, 88, 96, 104, 112, 120, 128, 136, 144, 152, 160, 168, 176>;
 
 }  // namespace
 }  // namespace hopper

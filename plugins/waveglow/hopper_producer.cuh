@@ -133,7 +133,7 @@ class Producer {
   __device__ __forceinline__ void feed(const Run& run, int column) {
     constexpr int kBytes = (Columns + (Mix ? T::kRows + kSlots : Rows)) * kRowBytes;
     const CUtensorMap &rows = maps_.sources[run.source], &weights = Mix ? maps_.mix_weights : maps_.gate_weights;
-    const int row = item_.tile * T::kRows + run.shift;
+    const int row = T::first_row(layers_, item_.tile) + run.shift;
     const bool common_rows = T::kForm == kSplit || (run.common_rows && item_.tile >= paired_tiles(layers_));
 #pragma unroll 1
     for (int block = 0, weight_row = run.weight_row; block < run.blocks; ++block, weight_row += run.weight_step) {

@@ -14,8 +14,9 @@
 
 namespace trtwave::hopper {
 
-constexpr int kConsumers = 2;  // warpgroups
-constexpr int kHaloRows = 8;   // that a stage holds beyond a tile's
+constexpr int kConsumers = 2;   // warpgroups
+constexpr int kHaloRows = 8;    // that a stage holds beyond a tile's
+constexpr int kHeightStep = 8;  // of a split tile, as of wgmma's N side
 
 // Layers [first_layer, end_layer) of each flow. With several flows, that must be all.
 struct Span {
@@ -50,11 +51,23 @@ struct Tiling {
   static constexpr int kStripStages = kStrips > 4 ? kStrips / 4 : 1, kStripBlocks = kStrips / kStripStages;
 
   static bool fits(const Geometry& g) {
-    if (F == kSplit) return g.channels == GateN && g.gap() <= Rows;
+    if (F == kSplit) return g.channels == GateN && g.gap() <= kShortRows;
     return F == kFused ? g.channels == MixN : g.gate_columns() % GateN == 0 && g.channels % MixN == 0;
   }
 
+  // Only as many split tiles as the rows need have the full height. They come first, and the rest are a step shorter.
+  static constexpr int kShortRows = F == kSplit ? Rows - kHeightStep : Rows;
+
   TRTWAVE_INLINE static int tiles(const Layers& layers) { return ceil_div(layers.used_rows, Rows); }
+  TRTWAVE_INLINE static int tall_tiles(const Layers& layers) {
+    const int beyond = layers.used_rows - tiles(layers) * kShortRows;
+    return F == kSplit && beyond > 0 ? ceil_div(beyond, kHeightStep) : 0;
+  }
+  TRTWAVE_INLINE static int first_row(const Layers& layers, int tile) {
+    const int tall = tall_tiles(layers);
+    return tile * kShortRows + (tile < tall ? tile : tall) * kHeightStep;
+  }
+
   TRTWAVE_INLINE static int layer(int step) { return step / kStepsPerLayer; }
   TRTWAVE_INLINE static bool gates(int step) { return step % kStepsPerLayer == 0; }
 

@@ -65,9 +65,10 @@ class Slab {
   int owned_;
 };
 
-template <class T>
-class SplitConsumer {
-  static constexpr int kRows = T::kRows, kSlabs = ceil_div(kRows, Slab::kRows), kMixBlocks = 2 * kConsumers;
+// A consumer's work on one tile. A stage has room for T::kRows, and is always filled with as many.
+template <class T, int Rows>
+class SplitTile {
+  static constexpr int kRows = Rows, kSlabs = ceil_div(kRows, Slab::kRows), kMixBlocks = 2 * kConsumers;
   static constexpr int kLastBlocks = 2;  // of the gate, which has at least as many
   static_assert(T::kGateN == kMixBlocks * kBlock && T::kStages >= kMixBlocks && kSlabs <= kMixBlocks);
 
@@ -76,13 +77,9 @@ class SplitConsumer {
   using Gated = uint32_t[kRows / 8];
 
  public:
-  __device__ __forceinline__ SplitConsumer(const Layers& layers, const Flows& flows, Shared<T>& shared, int index)
-      : layers_(layers),
-        flows_(flows),
-        shared_(shared),
-        ring_(shared),
-        index_(index),
-        warp_(__shfl_sync(~0u, threadIdx.x % kWarpgroup / 32, 0)) {}
+  __device__ __forceinline__ SplitTile(const Layers& layers, const Flows& flows, Shared<T>& shared, RingReader<T>& ring,
+                                       int index, int warp)
+      : layers_(layers), flows_(flows), shared_(shared), ring_(ring), index_(index), warp_(warp) {}
 
   __device__ __forceinline__ void compute(const Item& item) {
     Sums pre[2];
@@ -176,7 +173,7 @@ class SplitConsumer {
     fence_for_wgmma();
     __syncwarp();
     if (!elect_one()) return;
-    constexpr int kPlaneBytes = kRows * sizeof(uint4);
+    constexpr int kPlaneBytes = T::kRows * sizeof(uint4);
 #pragma unroll
     for (int half = 0; half < 2; ++half) copy_to_block(item.part ^ 1, plane(half), kPlaneBytes, shared_.full[stage]);
     shared_.full[stage].count_bytes(2 * kPlaneBytes);
@@ -248,17 +245,44 @@ class SplitConsumer {
 
   // A slab may run past the tile's rows, into other values of the stage. What it gives there is not stored.
   __device__ __forceinline__ static uint64_t gated_slab(const Stage<T>& stage, int slab, int k) {
-    return planar_descriptor<kRows>(stage.gated[0] + slab * Slab::kRows, k);
+    return planar_descriptor<T::kRows>(stage.gated[0] + slab * Slab::kRows, k);
   }
 
   __device__ __forceinline__ RowPair rows_of(const Item& item, int slab) const {
-    const int first = item.tile * kRows;
+    const int first = T::first_row(layers_, item.tile);
     return {layers_, item.step, item.phase, first + slab * Slab::kRows + 16 * warp_, min(first + kRows, layers_.rows)};
   }
 
   // Which 64 channels this consumer gates. The pair's first consumers finish first, and so have the first two blocks.
   __device__ __forceinline__ int block_of(const Item& item) const { return 2 * index_ + item.part; }
 
+  const Layers& layers_;
+  const Flows& flows_;
+  Shared<T>& shared_;
+  RingReader<T>& ring_;
+  const int index_, warp_;
+};
+
+template <class T>
+class SplitConsumer {
+ public:
+  __device__ __forceinline__ SplitConsumer(const Layers& layers, const Flows& flows, Shared<T>& shared, int index)
+      : layers_(layers),
+        flows_(flows),
+        shared_(shared),
+        ring_(shared),
+        index_(index),
+        warp_(__shfl_sync(~0u, threadIdx.x % kWarpgroup / 32, 0)) {}
+
+  __device__ __forceinline__ void compute(const Item& item) {
+    if (item.tile < T::tall_tiles(layers_)) {
+      SplitTile<T, T::kRows>(layers_, flows_, shared_, ring_, index_, warp_).compute(item);
+    } else {
+      SplitTile<T, T::kShortRows>(layers_, flows_, shared_, ring_, index_, warp_).compute(item);
+    }
+  }
+
+ private:
   const Layers& layers_;
   const Flows& flows_;
   Shared<T>& shared_;

@@ -175,7 +175,7 @@ def test_the_tactics_of_a_family_give_the_same_bits(opened):
 def test_every_height_of_a_split_tile_gives_the_same_bits(opened, variant):
     """On both sides of each change of height. A longer call goes first, and leaves its rows where the gap must be."""
     model, weights = voice(256)
-    mel, edges = np.load(DEMO_MEL), (72, 144, 160, 192, 224, 256, 272, 288, 320, 336, 352, 384, 408, 432, 528)
+    mel, edges = np.load(DEMO_MEL), (64, 72, *range(128, 536, 8))
     with opened(model, weights, variant) as kernels:
         if reason := kernels.unsupported(SPLIT):
             pytest.skip(reason)
