@@ -7,7 +7,7 @@ import soundfile
 import torch
 from matplotlib.image import imread
 
-from tests.bundle.doubles import A10
+from tests.bundle.doubles import A10, build_small
 from tests.support import random_inputs, random_model, snr
 from trtwave.audio.mel import mel_with
 from trtwave.bundle.bundle import Bundle
@@ -154,6 +154,14 @@ def test_the_reference_never_rounds_to_tf32(tiny_model):
     with setting(matmul, "fp32_precision", "tf32"):
         models.launch([{"mel": SPEECH[:, :4]}])
         assert (seen, matmul.fp32_precision) == (["ieee"], "tf32")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_only_fp16_engines_are_judged_by_a_reference_in_tf32_terms(tiny_model, precision, save, tmp_path, monkeypatch):
+    asked, root = [], build_small(tiny_model, tmp_path / "bundle", precision=precision).bundle.root
+    monkeypatch.setattr("trtwave.verify.tf32_terms.is_quicker", lambda *_: asked.append(1))
+    assert main(["verify", str(root), "--device", "cpu", "--mel", str(save("mel", SPEECH[:, :9]))]) == 0
+    assert bool(asked) == (precision == "fp16")
 
 
 def test_the_reference_fills_in_no_bias_channel_by_channel(tiny_model):

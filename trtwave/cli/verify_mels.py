@@ -76,8 +76,9 @@ def run(args: argparse.Namespace, bundle: Bundle, model: Model[Spec], loaded: Ca
     if args.save_audio:  # Neither a missing rate nor a wrong path may wait for the last file.
         rate = bundle.sample_rate
         args.save_audio.mkdir(parents=True, exist_ok=True)
-    models, progress = TorchModels(model, torch_device(find_device(args.device)), sigma), console.ConsoleProgress()
+    device, progress = torch_device(find_device(args.device)), console.ConsoleProgress()
     engines = [Checked(each, threshold_of(bundle, each) if args.min_snr is None else args.min_snr) for each in loaded()]
+    models = TorchModels(model, device, sigma, in_terms=all(each.vocoder.precision == "fp16" for each in engines))
     read = UtteranceReader.of(engines[0].vocoder, args, args.mel, {})
     rows = _rows(args.mel, read, models, engines, progress)
     saved = _save(args.save_audio, rate, rows, read, models, progress) if args.save_audio else []

@@ -11,7 +11,7 @@ from torch import nn
 
 from trtwave.core.arrays import Array
 
-_IEEE, _NO_TF32 = ("fp32_precision", "ieee"), ("allow_tf32", False)
+_HAS_FP32_PRECISION = torch.__version__ >= "2.9"
 
 
 class Vocoding(nn.Module):
@@ -79,13 +79,23 @@ def exact_cudnn(enabled: bool = True) -> Iterator[None]:
     `cudnn.flags` would raise once a program has set `fp32_precision`, as torch 2.9 advises.
     """
     cudnn: Any = torch.backends.cudnn
-    conv, exact = (cudnn.conv, _IEEE) if torch.__version__ >= "2.9" else (cudnn, _NO_TF32)
+    conv = cudnn.conv if _HAS_FP32_PRECISION else cudnn
     with (
         setting(cudnn, "enabled", enabled),
         setting(cudnn, "benchmark", False),
-        setting(conv if enabled else torch.backends.cuda.matmul, *exact),
+        _tf32(conv if enabled else torch.backends.cuda.matmul, allowed=False),
     ):
         yield
+
+
+def matmul_in_tf32() -> AbstractContextManager[None]:
+    return _tf32(torch.backends.cuda.matmul, allowed=True)
+
+
+def _tf32(owner: object, *, allowed: bool) -> AbstractContextManager[None]:
+    if _HAS_FP32_PRECISION:
+        return setting(owner, "fp32_precision", "tf32" if allowed else "ieee")
+    return setting(owner, "allow_tf32", allowed)
 
 
 @contextmanager

@@ -26,8 +26,9 @@ Audio = NDArray[np.float32]
 T = TypeVar("T")
 
 SEED = 0
-_WINDOW = 768
-"""The frames that the reference vocodes at once, beside their context. It bounds the memory that a long mel takes."""
+_WINDOW = 896
+"""The frames that the reference vocodes at once, beside their context. It bounds the memory that a long mel takes,
+and leaves a sentence of ten seconds whole."""
 _ROOM, _BYTES_FOR_A_FRAME = 1792, 32 << 20
 """A launch gathers this many frames, or fewer on a small GPU, so that the activations fit."""
 
@@ -77,8 +78,9 @@ class TorchModels:
     """Holds a model in PyTorch at both precisions, and nothing of any utterance."""
 
     @_within_memory()
-    def __init__(self, model: Model[Spec], device: str, sigma: float) -> None:
-        self._spec, self._sigma, self._device = model.spec, sigma, torch.device(device)
+    def __init__(self, model: Model[Spec], device: str, sigma: float, *, in_terms: bool = False) -> None:
+        """`in_terms` lets a GPU use `tf32_terms`, which are exact enough to judge fp16 engines only."""
+        self._spec, self._sigma, self._device, self._in_terms = model.spec, sigma, torch.device(device), in_terms
         thread = ThreadPoolExecutor(1)
         self._half = thread.submit(_half_model, model, device)  # It is first needed after the reference has run.
         thread.shutdown(wait=False)
@@ -148,7 +150,7 @@ class TorchModels:
             }
             gaps = Gaps(self._uploaded(np.add.outer([*starts[1:], end], np.arange(-gap, 0)).ravel()), end)
         tensors = {name: self._uploaded(array[None]) for name, array in inputs.items()}
-        with Unplanned(gaps):
+        with Unplanned(gaps, in_terms=self._in_terms):
             audio = self._reference(**tensors)
         half_model = self._half.result()
         *rest, layers = half_model.launch(tensors, gaps) if half_model else (audio, audio, [])

@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from trtwave.models.reference import exact_cudnn
+from trtwave.verify import tf32_terms
 
 
 class Gaps(NamedTuple):
@@ -23,11 +24,12 @@ class Gaps(NamedTuple):
 
 
 class Unplanned(TorchFunctionMode):
-    """Avoids the two slow cases of torch's convolutions. One that pads reads the gaps as zeros, as it does the ends."""
+    """Avoids the slow cases of torch's convolutions. One that pads reads the gaps as zeros, as it does the ends."""
 
-    def __init__(self, gaps: Gaps | None = None) -> None:
+    def __init__(self, gaps: Gaps | None = None, *, in_terms: bool = False) -> None:
+        """With `in_terms`, large fp32 convolutions may use `tf32_terms`."""
         super().__init__()
-        self.gaps = gaps
+        self.gaps, self._in_terms = gaps, in_terms
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -53,8 +55,11 @@ class Unplanned(TorchFunctionMode):
         stride, padding, dilation = (each if isinstance(each, int) else each[0] for each in (stride, padding, dilation))
         if self.gaps and padding:
             x.unflatten(2, (self.gaps.total, -1)).index_fill_(2, self.gaps.frames, 0)
+        if self._in_terms and stride == groups == 1 and tf32_terms.is_quicker(x, weight):
+            return tf32_terms.conv1d(x, weight, bias, padding, dilation)
         if bias is None or dilation == 1 or groups > 1:
             return torch.conv1d(x, weight, bias, stride, padding, dilation, groups)
         # With a dilation, torch would fill in the bias by one launch for each channel.
-        taps = functional.unfold(x.unsqueeze(2), (1, weight.shape[2]), (1, dilation), (0, padding), (1, stride))
+        windows = functional.pad(x, (padding, padding)).unfold(2, dilation * (weight.shape[2] - 1) + 1, stride)
+        taps = windows[..., ::dilation].transpose(2, 3).flatten(1, 2)
         return torch.baddbmm(bias.unsqueeze(1), weight.flatten(1).expand(len(x), -1, -1), taps)

@@ -1,0 +1,44 @@
+"""An fp32 convolution on tensor cores, as the sum of three TF32 products.
+
+Each operand is split into a high part, which TF32 holds exactly, and the rest. Only the product of the two rests is
+left out. A data-centre GPU multiplies in TF32 about seven times as fast as in fp32, so this is the quicker way there.
+Tensor cores truncate their sums, so WaveGlow's audio is 99 dB from that of float64, where plain fp32 gives 115.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trtwave.models.reference import matmul_in_tf32
+
+_CAPABILITIES = (8, 0), (9, 0), (10, 0), (10, 3)
+_OUTPUTS, _ROWS = 256, 16384
+"""With fewer, splitting the operands and launching a product for each tap cost more than they save."""
+_HIGH_BITS = -1 << 13
+
+
+def is_quicker(x: Tensor, weight: Tensor) -> bool:
+    large = len(x) == 1 and x.shape[2] >= _ROWS and len(weight) >= _OUTPUTS
+    return (
+        large and x.is_cuda and x.dtype == torch.float32 and torch.cuda.get_device_capability(x.device) in _CAPABILITIES
+    )
+
+
+def conv1d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: int, dilation: int) -> Tensor:
+    """For a batch of one. Its channels lie last, as do the result's, so each tap reads the same matrix."""
+    _, channels, length = x.shape
+    terms = x.new_empty(length + 2 * padding, 3, channels)
+    if padding:
+        terms[:padding] = terms[-padding:] = 0
+    rows, own = x[0].T, terms[padding : padding + length]
+    torch.bitwise_and(rows.view(torch.int32)[:, None].expand(-1, 2, -1), _HIGH_BITS, out=own[:, ::2].view(torch.int32))
+    torch.sub(rows, own[:, 0], out=own[:, 1])
+
+    high = (weight.view(torch.int32) & _HIGH_BITS).view(torch.float32)
+    taps = torch.cat([weight - high, high, high], 1).permute(2, 0, 1).contiguous()  # The small terms are added first.
+    terms, count = terms.flatten(1), len(terms) - dilation * (len(taps) - 1)
+    with matmul_in_tf32():
+        result = functional.linear(terms[:count], taps[0], bias)
+        for tap in range(1, len(taps)):
+            result.addmm_(terms.narrow(0, tap * dilation, count), taps[tap].T)
+    return result.T[None]
