@@ -142,7 +142,19 @@ __device__ __forceinline__ void copy_box(void* target, const CUtensorMap& map, i
       : "memory");
 }
 
-// The same, into both blocks of a pair.
+// How soon L2 gives up the lines that a copy has read. The values are cache policies, as CUTLASS encodes them.
+enum class Eviction : uint64_t { kNormal = 0x1000000000000000, kFirst = 0x12f0000000000000 };
+
+__device__ __forceinline__ void copy_box(void* target, const CUtensorMap& map, int3 at, Barrier& barrier,
+                                         Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(target)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier.address()), "l"(uint64_t(eviction))
+      : "memory");
+}
+
+// As copy_box(), into both blocks of a pair.
 __device__ __forceinline__ void multicast_box(void* target, const CUtensorMap& map, int3 at, Barrier& barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"

@@ -66,7 +66,8 @@ class Producer {
   }
 
   // Short input reads each weight only once or twice, so it would wait for DRAM. With each tap, an item asks for a
-  // part of its share of the next layer's weights.
+  // part of its share of the next layer's weights. With over two tiles, the folded conditioning would crowd x out of
+  // L2.
   __device__ __forceinline__ void prefetch_next_layer(int tap, int taps) const {
     const bool last = !layers_.has_residual(item_.step);
     if (last && item_.flow + 1 == flows_.count) return;
@@ -74,7 +75,7 @@ class Producer {
     const int layer = last ? 0 : item_.step + 1;
     const Share of_phase{2 * item_.tile + item_.part, 2 * T::tiles(layers_)};
     if (tap == 0) prefetch_common_weights(layers_, weights, layer, of_phase.part(item_.phase, layers_.phases));
-    if (!layers_.folded) return;
+    if (!layers_.folded || T::tiles(layers_) > 2) return;
     prefetch_rows(weights, layers_.cond_row(layer, item_.phase), layers_.cond_row(layer, item_.phase + 1),
                   of_phase.part(tap, taps));
   }
@@ -134,6 +135,9 @@ class Producer {
     constexpr int kBytes = (Columns + (Mix ? T::kRows + kSlots : Rows)) * kRowBytes;
     const CUtensorMap &rows = maps_.sources[run.source], &weights = Mix ? maps_.mix_weights : maps_.gate_weights;
     const int row = T::first_row(layers_, item_.tile) + run.shift;
+    // The last tile is the last to read a phase's folded conditioning, which would otherwise push x out of L2.
+    const bool spent = run.common_rows && item_.tile + 1 == T::tiles(layers_);
+    const Eviction eviction = spent ? Eviction::kFirst : Eviction::kNormal;
     const bool common_rows = T::kForm == kSplit || (run.common_rows && item_.tile >= paired_tiles(layers_));
 #pragma unroll 1
     for (int block = 0, weight_row = run.weight_row; block < run.blocks; ++block, weight_row += run.weight_step) {
@@ -145,8 +149,10 @@ class Producer {
       if (Rows == T::kRows) copy_tile<T::kRows>(stage.rows, rows, rows_at, common_rows, full);
       if (Rows > T::kRows) copy_box(stage.rows, maps_.planes_with_halo, rows_at, full);
       if (T::kForm == kSplit && !Mix) {
-        copy_box(stage.weights, weights, weights_at(column), full);
-        copy_box(stage.weights + T::kPartStep * kBlock, weights, weights_at(column + T::kGateN), full);
+        copy_box(stage.weights, weights, weights_at(column), full, eviction);
+        copy_box(stage.weights + T::kPartStep * kBlock, weights, weights_at(column + T::kGateN), full, eviction);
+      } else if (T::kForm == kFused && T::kStripStages == 1 && common_rows && spent) {
+        copy_tile<Columns>(stage.weights, weights, weights_at(column), false, full, eviction);
       } else if (Columns) {
         copy_tile<Columns>(stage.weights, weights, weights_at(column), !common_rows, full);
       }
@@ -172,16 +178,16 @@ class Producer {
   }
 
   // Of a tile that both blocks of a pair need, each reads one half and writes it to both.
-  template <int Rows>
+  template <int Rows, class... Hint>
   __device__ __forceinline__ static void copy_tile(half* target, const CUtensorMap& map, int3 at, bool common,
-                                                   Barrier& full) {
+                                                   Barrier& full, Hint... hint) {
     const bool pair = cluster_size() == 2;
     if (pair && common) {
       const int row = cluster_rank() * (Rows / 2);
       multicast_box(target + row * kBlock, map, {at.x, at.y + row, at.z}, full);
     } else {
-      copy_box(target, map, at, full);
-      if (pair) copy_box(target + Rows / 2 * kBlock, map, {at.x, at.y + Rows / 2, at.z}, full);
+      copy_box(target, map, at, full, hint...);
+      if (pair) copy_box(target + Rows / 2 * kBlock, map, {at.x, at.y + Rows / 2, at.z}, full, hint...);
     }
   }
 

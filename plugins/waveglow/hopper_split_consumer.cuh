@@ -34,11 +34,12 @@ __device__ __forceinline__ void copy_to_block(int rank, const void* source, int 
                : "memory");
 }
 
-// A warp's share of the mix of 64 rows: 64 channels of x, and the eight columns after them, which may be `out`'s.
+constexpr int kSlabRows = 64;
+
+// A warp's share of the mix of 64 rows: 64 channels of x, and perhaps the eight columns of `out` after them.
+template <bool WithOut>
 class Slab {
  public:
-  static constexpr int kRows = 64;
-
   __device__ __forceinline__ void start(const float* bias) {
     start_from_bias<kBlock>(sums, bias);
     pin(sums);
@@ -46,7 +47,8 @@ class Slab {
 
   __device__ __forceinline__ void load(const RowPair& rows, int channel) {
     rows.load_x<kBlock>(x_, channel);
-    owned_ = rows.owned(), rows.load_out(out_);
+    owned_ = rows.owned();
+    if constexpr (WithOut) rows.load_out(out_);
   }
 
   __device__ __forceinline__ void store_x(const RowPair& rows, int channel) {
@@ -57,7 +59,7 @@ class Slab {
 
   __device__ __forceinline__ void store_out(const RowPair& rows) const { rows.store_out(out_, sums + kBlock / 2); }
 
-  float sums[(kBlock + kSlots) / 2] = {};
+  float sums[(kBlock + WithOut * kSlots) / 2] = {};
 
  private:
   uint4 x_[kBlock / 16];
@@ -68,7 +70,7 @@ class Slab {
 // A consumer's work on one tile. A stage has room for T::kRows, and is always filled with as many.
 template <class T, int Rows>
 class SplitTile {
-  static constexpr int kRows = Rows, kSlabs = ceil_div(kRows, Slab::kRows), kMixBlocks = 2 * kConsumers;
+  static constexpr int kRows = Rows, kSlabs = ceil_div(kRows, kSlabRows), kMixBlocks = 2 * kConsumers;
   static constexpr int kLastBlocks = 2;  // of the gate, which has at least as many
   static_assert(T::kGateN == kMixBlocks * kBlock && T::kStages >= kMixBlocks && kSlabs <= kMixBlocks);
 
@@ -88,7 +90,8 @@ class SplitTile {
     end_gate(pre, gated);
     share(item, gated);
     if (layers_.has_residual(item.step)) {
-      mix(item);
+      // The columns of `out` follow the second consumer's, in both blocks.
+      index_ == 1 && item.part == 0 ? mix<true>(item) : mix<false>(item);
     } else {
       end_flow(layers_, flows_, item.flow, rows_of(item, block_of(item)), [&](float (&out)[4]) { mix_out(item, out); });
     }
@@ -179,8 +182,9 @@ class SplitTile {
     shared_.full[stage].count_bytes(2 * kPlaneBytes);
   }
 
+  template <bool WithOut>
   __device__ __forceinline__ void mix(const Item& item) {
-    Slab slabs[kSlabs];
+    Slab<WithOut> slabs[kSlabs];
     const auto for_slabs = [&](auto work) {
 #pragma unroll
       for (int index = 0; index < kSlabs; ++index) work(slabs[index], index);
@@ -192,30 +196,29 @@ class SplitTile {
       wgmma_fence();
 #pragma unroll
       for (int k = 0; k < kSlices; ++k) {
-        for_slabs([&](Slab& slab, int index) { wgmma(slab.sums, gated_slab(stage, index, k), weights(stage, k)); });
+        for_slabs([&](auto& slab, int index) { wgmma(slab.sums, gated_slab(stage, index, k), weights(stage, k)); });
       }
     };
     const int channel = item.part * T::kMixN + index_ * kBlock;
     const Stage<T>& first = ring_.peek();
-    for_slabs([&](Slab& slab, int) { slab.start(first.bias + index_ * kBlock); });
+    for_slabs([&](auto& slab, int) { slab.start(first.bias + index_ * kBlock); });
     multiply(first), ring_.end_stage(0);
     multiply(ring_.peek()), ring_.end_stage(1);
-    for_slabs([&](Slab& slab, int index) { slab.load(rows_of(item, index), channel); });
+    for_slabs([&](auto& slab, int index) { slab.load(rows_of(item, index), channel); });
     ring_.drain(), await_turn(kMix);
     multiply(ring_.peek()), ring_.end_stage(0);
     multiply(ring_.peek()), pass_turn(kMix), ring_.end_stage(1);
     if (item.step == 0) {  // Its x is its input times `start`.
       const Stage<T>& stage = ring_.peek();
       wgmma_fence();
-      for_slabs([&](Slab& slab, int index) {
-        wgmma(slab.sums, descriptor(stage.rows + index * Slab::kRows * kBlock, kOwnTap), weights(stage, kOwnTap));
+      for_slabs([&](auto& slab, int index) {
+        wgmma(slab.sums, descriptor(stage.rows + index * kSlabRows * kBlock, kOwnTap), weights(stage, kOwnTap));
       });
       ring_.end_stage(2);
     }
     ring_.drain();
-    for_slabs([&](Slab& slab, int index) { slab.store_x(rows_of(item, index), channel); });
-    // The columns of `out` follow the second consumer's, in both blocks.
-    if (index_ == 1 && item.part == 0) for_slabs([&](Slab& slab, int index) { slab.store_out(rows_of(item, index)); });
+    for_slabs([&](auto& slab, int index) { slab.store_x(rows_of(item, index), channel); });
+    if constexpr (WithOut) for_slabs([&](auto& slab, int index) { slab.store_out(rows_of(item, index)); });
   }
 
   // A flow's last layer has only the columns of `out`, so the pair's consumers take a slab each.
@@ -245,12 +248,12 @@ class SplitTile {
 
   // A slab may run past the tile's rows, into other values of the stage. What it gives there is not stored.
   __device__ __forceinline__ static uint64_t gated_slab(const Stage<T>& stage, int slab, int k) {
-    return planar_descriptor<T::kRows>(stage.gated[0] + slab * Slab::kRows, k);
+    return planar_descriptor<T::kRows>(stage.gated[0] + slab * kSlabRows, k);
   }
 
   __device__ __forceinline__ RowPair rows_of(const Item& item, int slab) const {
     const int first = T::first_row(layers_, item.tile);
-    return {layers_, item.step, item.phase, first + slab * Slab::kRows + 16 * warp_, min(first + kRows, layers_.rows)};
+    return {layers_, item.step, item.phase, first + slab * kSlabRows + 16 * warp_, min(first + kRows, layers_.rows)};
   }
 
   // Which 64 channels this consumer gates. The pair's first consumers finish first, and so have the first two blocks.

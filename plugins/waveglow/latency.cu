@@ -8,7 +8,7 @@
 //   warp 9     copies weights into another, well ahead of their use
 //   warp 10    announces what the consumers have stored, and brings later weights into L2
 //
-// It adds in the same order as the kernel in hopper.cu, and so gives the same bits.
+// It adds in the same order as the kernel in hopper_kernel.cuh, and so gives the same bits.
 //
 // These gained nothing: multicasting the taps' weights within pairs of blocks, having L2 evict the conditioning first,
 // prefetching two layers ahead, delaying the polls, waiting for each tap's phase by itself, and holding a tap's weights
@@ -64,7 +64,7 @@ struct Kernel {
   }
 };
 
-// One for each size of workspace. With more rows there is enough arithmetic for the kernel in hopper.cu to be as fast.
+// One for each size of workspace. With more rows there is enough arithmetic for hopper_kernel.cuh to be as fast.
 const Kernel kKernels[] = {Kernel::of<32>(), Kernel::of<64>(), Kernel::of<96>(), Kernel::of<128>(), Kernel::of<160>()};
 static_assert(std::extent_v<decltype(kKernels)> * kRowQuantum == kSpareRows);
 
