@@ -1,7 +1,7 @@
 """An fp32 convolution on tensor cores, as the sum of three TF32 products.
 
 Each operand is split into a high part, which TF32 holds exactly, and the rest. Only the product of the two rests is
-left out. A data-centre GPU multiplies in TF32 about seven times as fast as in fp32, so this is the quicker way there.
+left out. That is the quicker way on a GPU such as the H100, whose TF32 peak is seven times that of its fp32.
 Tensor cores truncate their sums, so WaveGlow's audio is 99 dB from that of float64, where plain fp32 gives 115.
 """
 
@@ -12,8 +12,9 @@ from torch.nn import functional
 from trtwave.models.reference import matmul_in_tf32
 
 _CAPABILITIES = (8, 0), (9, 0), (10, 0), (10, 3)
+"""On the others, such as an A10 or an L4, TF32 is at most about twice as fast as fp32."""
 _OUTPUTS, _ROWS = 256, 16384
-"""With fewer, splitting the operands and launching a product for each tap cost more than they save."""
+"""These are estimates of where the saving outweighs splitting the operands and launching a product for each tap."""
 _HIGH_BITS = -1 << 13
 
 
