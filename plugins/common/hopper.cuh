@@ -133,20 +133,12 @@ __device__ __forceinline__ void send(int rank, void* target, int4 value, Barrier
                : "memory");
 }
 
-// Copies the box at (column, row, plane). What lies outside the tensor arrives as zeros.
-__device__ __forceinline__ void copy_box(void* target, const CUtensorMap& map, int3 at, Barrier& barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
-          "r"(shared_address(target)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier.address())
-      : "memory");
-}
-
 // How soon L2 gives up the lines that a copy has read. The values are cache policies, as CUTLASS encodes them.
 enum class Eviction : uint64_t { kNormal = 0x1000000000000000, kFirst = 0x12f0000000000000 };
 
+// Copies the box at (column, row, plane). What lies outside the tensor arrives as zeros.
 __device__ __forceinline__ void copy_box(void* target, const CUtensorMap& map, int3 at, Barrier& barrier,
-                                         Eviction eviction) {
+                                         Eviction eviction = Eviction::kNormal) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(target)),

@@ -100,7 +100,7 @@ template <class T>
 struct Shared {
   Stage<T> stages[T::kStages];
   typename Mailbox<T>::Slots mail;
-  uint32_t unread[kConsumers * kWarpgroup];  // See SplitTile::finish().
+  uint32_t unread[kConsumers * kWarpgroup];  // See SplitConsumer::finish().
   Barrier inputs;                            // of the producer's item have been written
   Barrier wanted;                            // the producer is about to need another item
   Barrier full[T::kStages];

@@ -151,10 +151,8 @@ class Producer {
       if (T::kForm == kSplit && !Mix) {
         copy_box(stage.weights, weights, weights_at(column), full, eviction);
         copy_box(stage.weights + T::kPartStep * kBlock, weights, weights_at(column + T::kGateN), full, eviction);
-      } else if (T::kForm == kFused && T::kStripStages == 1 && common_rows && spent) {
-        copy_tile<Columns>(stage.weights, weights, weights_at(column), false, full, eviction);
       } else if (Columns) {
-        copy_tile<Columns>(stage.weights, weights, weights_at(column), !common_rows, full);
+        copy_tile<Columns>(stage.weights, weights, weights_at(column), !common_rows, full, eviction);
       }
       if constexpr (Mix) {
         copy_box(stage.weights + T::kMixN * kBlock, maps_.out_weights, weights_at(layers_.channels), full);
@@ -178,16 +176,16 @@ class Producer {
   }
 
   // Of a tile that both blocks of a pair need, each reads one half and writes it to both.
-  template <int Rows, class... Hint>
+  template <int Rows>
   __device__ __forceinline__ static void copy_tile(half* target, const CUtensorMap& map, int3 at, bool common,
-                                                   Barrier& full, Hint... hint) {
+                                                   Barrier& full, Eviction eviction = Eviction::kNormal) {
     const bool pair = cluster_size() == 2;
     if (pair && common) {
       const int row = cluster_rank() * (Rows / 2);
       multicast_box(target + row * kBlock, map, {at.x, at.y + row, at.z}, full);
     } else {
-      copy_box(target, map, at, full, hint...);
-      if (pair) copy_box(target + Rows / 2 * kBlock, map, {at.x, at.y + Rows / 2, at.z}, full, hint...);
+      copy_box(target, map, at, full, eviction);
+      if (pair) copy_box(target + Rows / 2 * kBlock, map, {at.x, at.y + Rows / 2, at.z}, full, eviction);
     }
   }
 

@@ -67,44 +67,57 @@ class Slab {
   int owned_;
 };
 
-// A consumer's work on one tile. A stage has room for T::kRows, and is always filled with as many.
-template <class T, int Rows>
-class SplitTile {
-  static constexpr int kRows = Rows, kSlabs = ceil_div(kRows, kSlabRows), kMixBlocks = 2 * kConsumers;
+// A tile has one of two heights, `Rows`. A stage has room for T::kRows, and is always filled with as many.
+template <class T>
+class SplitConsumer {
+  static constexpr int kMixBlocks = 2 * kConsumers;
   static constexpr int kLastBlocks = 2;  // of the gate, which has at least as many
-  static_assert(T::kGateN == kMixBlocks * kBlock && T::kStages >= kMixBlocks && kSlabs <= kMixBlocks);
+  static_assert(T::kGateN == kMixBlocks * kBlock && T::kStages >= kMixBlocks && T::kRows <= kMixBlocks * kSlabRows);
 
   // Of one half of a consumer's 128 columns of the gate: its sums, and its gated values with a register for 8 rows.
-  using Sums = float[kRows / 2];
-  using Gated = uint32_t[kRows / 8];
+  template <int Rows>
+  using Sums = float[Rows / 2];
+  template <int Rows>
+  using Gated = uint32_t[Rows / 8];
 
  public:
-  __device__ __forceinline__ SplitTile(const Layers& layers, const Flows& flows, Shared<T>& shared, RingReader<T>& ring,
-                                       int index, int warp)
-      : layers_(layers), flows_(flows), shared_(shared), ring_(ring), index_(index), warp_(warp) {}
+  __device__ __forceinline__ SplitConsumer(const Layers& layers, const Flows& flows, Shared<T>& shared, int index)
+      : layers_(layers),
+        flows_(flows),
+        shared_(shared),
+        ring_(shared),
+        index_(index),
+        warp_(__shfl_sync(~0u, threadIdx.x % kWarpgroup / 32, 0)) {}
 
   __device__ __forceinline__ void compute(const Item& item) {
-    Sums pre[2];
-    Gated gated[2];
-    start_gate(item, pre);
-    end_gate(pre, gated);
-    share(item, gated);
-    if (layers_.has_residual(item.step)) {
-      // The columns of `out` follow the second consumer's, in both blocks.
-      index_ == 1 && item.part == 0 ? mix<true>(item) : mix<false>(item);
-    } else {
-      end_flow(layers_, flows_, item.flow, rows_of(item, block_of(item)), [&](float (&out)[4]) { mix_out(item, out); });
-    }
+    item.tile < T::tall_tiles(layers_) ? compute_tile<T::kRows>(item) : compute_tile<T::kShortRows>(item);
   }
 
  private:
+  template <int Rows>
+  __device__ __forceinline__ void compute_tile(const Item& item) {
+    Sums<Rows> pre[2];
+    Gated<Rows> gated[2];
+    start_gate<Rows>(item, pre);
+    end_gate<Rows>(pre, gated);
+    share<Rows>(item, gated);
+    if (layers_.has_residual(item.step)) {
+      // The columns of `out` follow the second consumer's, in both blocks.
+      index_ == 1 && item.part == 0 ? mix<Rows, true>(item) : mix<Rows, false>(item);
+    } else {
+      end_flow(layers_, flows_, item.flow, rows_of<Rows>(item, block_of(item)),
+               [&](float (&out)[4]) { mix_out(item, out); });
+    }
+  }
+
   // Multiplies all but the last blocks.
-  __device__ __forceinline__ void start_gate(const Item& item, Sums (&pre)[2]) {
+  template <int Rows>
+  __device__ __forceinline__ void start_gate(const Item& item, Sums<Rows> (&pre)[2]) {
     const float* bias = ring_.peek().bias + index_ * T::kPartStep + 16 * warp_ + lane() / 4;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
-      for (int i = 0; i < kRows / 2; ++i) pre[half][i] = bias[64 * half + i / 2 % 2 * 8];
+      for (int i = 0; i < Rows / 2; ++i) pre[half][i] = bias[64 * half + i / 2 % 2 * 8];
       pin(pre[half]);
     }
     const int blocks = layers_.gate_blocks(item.step) - kLastBlocks;
@@ -112,14 +125,15 @@ class SplitTile {
     for (int block = 0; block < blocks; ++block) {
       const Stage<T>& stage = ring_.peek();
       wgmma_fence();
-      start_half(pre[0], stage, 0), start_half(pre[1], stage, 1);
+      start_half<Rows>(pre[0], stage, 0), start_half<Rows>(pre[1], stage, 1);
       ring_.end_stage(block);
     }
     if (blocks) ring_.drain();
   }
 
   // The two consumers' four halves take the last blocks one after another, and each is gated during the next one's.
-  __device__ __forceinline__ void end_gate(Sums (&pre)[2], Gated (&gated)[2]) {
+  template <int Rows>
+  __device__ __forceinline__ void end_gate(Sums<Rows> (&pre)[2], Gated<Rows> (&gated)[2]) {
     await_turn(kGate);
     int stages[kLastBlocks];
 #pragma unroll
@@ -128,36 +142,39 @@ class SplitTile {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
-      for (int stage : stages) start_half(pre[half], shared_.stages[stage], half);
+      for (int stage : stages) start_half<Rows>(pre[half], shared_.stages[stage], half);
       wgmma_commit();
     }
     pass_turn(kGate);
     wgmma_wait<1>();
-    gate_half(pre[0], gated[0]), finish(gated[0]);
+    gate_half<Rows>(pre[0], gated[0]), finish<Rows>(gated[0]);
     wgmma_wait<0>();
 #pragma unroll
     for (int stage : stages) ring_.free(stage);
-    gate_half(pre[1], gated[1]);
+    gate_half<Rows>(pre[1], gated[1]);
   }
 
-  __device__ __forceinline__ void start_half(Sums& pre, const Stage<T>& stage, int half) const {
+  template <int Rows>
+  __device__ __forceinline__ void start_half(Sums<Rows>& pre, const Stage<T>& stage, int half) const {
     const auto* weights = stage.weights + (index_ * T::kPartStep + 64 * half) * kBlock;
 #pragma unroll
     for (int k = 0; k < kSlices; ++k) wgmma(pre, descriptor(weights, k), descriptor(stage.rows, k));
   }
 
-  __device__ __forceinline__ static void gate_half(Sums& pre, Gated& gated) {
+  template <int Rows>
+  __device__ __forceinline__ static void gate_half(Sums<Rows>& pre, Gated<Rows>& gated) {
     pin(pre);
 #pragma unroll
-    for (int j = 0; j < kRows / 8; ++j) {
+    for (int j = 0; j < Rows / 8; ++j) {
       const float* t = pre + 4 * j;
       gated[j] = pack(gate_value(t[0], t[2]), gate_value(t[1], t[3]));
     }
-    pin<kRows / 8>(gated);
+    pin<Rows / 8>(gated);
   }
 
   // ptxas would move the work behind the next wait, unless a store needs its results.
-  __device__ __forceinline__ void finish(const Gated& gated) const {
+  template <int Rows>
+  __device__ __forceinline__ void finish(const Gated<Rows>& gated) const {
     uint32_t all = 0;
 #pragma unroll
     for (uint32_t pair : gated) all ^= pair;
@@ -166,11 +183,12 @@ class SplitTile {
 
   // Each warp has one plane of each half. If the stage is never freed, the producer waits for it too, and the scheduler
   // traps.
-  __device__ __forceinline__ void share(const Item& item, const Gated (&gated)[2]) {
+  template <int Rows>
+  __device__ __forceinline__ void share(const Item& item, const Gated<Rows> (&gated)[2]) {
     const int stage = ring_.await_free(block_of(item));
     const auto plane = [&](int half) { return shared_.stages[stage].gated[4 * half + warp_]; };
 #pragma unroll
-    for (int j = 0; j < kRows / 8; ++j) {
+    for (int j = 0; j < Rows / 8; ++j) {
       store_transposed(plane(lane() / 8 % 2) + 8 * j + lane() % 8, gated[0][j], gated[1][j]);
     }
     fence_for_wgmma();
@@ -182,8 +200,9 @@ class SplitTile {
     shared_.full[stage].count_bytes(2 * kPlaneBytes);
   }
 
-  template <bool WithOut>
+  template <int Rows, bool WithOut>
   __device__ __forceinline__ void mix(const Item& item) {
+    constexpr int kSlabs = ceil_div(Rows, kSlabRows);
     Slab<WithOut> slabs[kSlabs];
     const auto for_slabs = [&](auto work) {
 #pragma unroll
@@ -204,7 +223,7 @@ class SplitTile {
     for_slabs([&](auto& slab, int) { slab.start(first.bias + index_ * kBlock); });
     multiply(first), ring_.end_stage(0);
     multiply(ring_.peek()), ring_.end_stage(1);
-    for_slabs([&](auto& slab, int index) { slab.load(rows_of(item, index), channel); });
+    for_slabs([&](auto& slab, int index) { slab.load(rows_of<Rows>(item, index), channel); });
     ring_.drain(), await_turn(kMix);
     multiply(ring_.peek()), ring_.end_stage(0);
     multiply(ring_.peek()), pass_turn(kMix), ring_.end_stage(1);
@@ -217,8 +236,8 @@ class SplitTile {
       ring_.end_stage(2);
     }
     ring_.drain();
-    for_slabs([&](auto& slab, int index) { slab.store_x(rows_of(item, index), channel); });
-    if constexpr (WithOut) for_slabs([&](auto& slab, int index) { slab.store_out(rows_of(item, index)); });
+    for_slabs([&](auto& slab, int index) { slab.store_x(rows_of<Rows>(item, index), channel); });
+    if constexpr (WithOut) for_slabs([&](auto& slab, int index) { slab.store_out(rows_of<Rows>(item, index)); });
   }
 
   // A flow's last layer has only the columns of `out`, so the pair's consumers take a slab each.
@@ -251,41 +270,15 @@ class SplitTile {
     return planar_descriptor<T::kRows>(stage.gated[0] + slab * kSlabRows, k);
   }
 
+  template <int Rows>
   __device__ __forceinline__ RowPair rows_of(const Item& item, int slab) const {
     const int first = T::first_row(layers_, item.tile);
-    return {layers_, item.step, item.phase, first + slab * kSlabRows + 16 * warp_, min(first + kRows, layers_.rows)};
+    return {layers_, item.step, item.phase, first + slab * kSlabRows + 16 * warp_, min(first + Rows, layers_.rows)};
   }
 
   // Which 64 channels this consumer gates. The pair's first consumers finish first, and so have the first two blocks.
   __device__ __forceinline__ int block_of(const Item& item) const { return 2 * index_ + item.part; }
 
-  const Layers& layers_;
-  const Flows& flows_;
-  Shared<T>& shared_;
-  RingReader<T>& ring_;
-  const int index_, warp_;
-};
-
-template <class T>
-class SplitConsumer {
- public:
-  __device__ __forceinline__ SplitConsumer(const Layers& layers, const Flows& flows, Shared<T>& shared, int index)
-      : layers_(layers),
-        flows_(flows),
-        shared_(shared),
-        ring_(shared),
-        index_(index),
-        warp_(__shfl_sync(~0u, threadIdx.x % kWarpgroup / 32, 0)) {}
-
-  __device__ __forceinline__ void compute(const Item& item) {
-    if (item.tile < T::tall_tiles(layers_)) {
-      SplitTile<T, T::kRows>(layers_, flows_, shared_, ring_, index_, warp_).compute(item);
-    } else {
-      SplitTile<T, T::kShortRows>(layers_, flows_, shared_, ring_, index_, warp_).compute(item);
-    }
-  }
-
- private:
   const Layers& layers_;
   const Flows& flows_;
   Shared<T>& shared_;
