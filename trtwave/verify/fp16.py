@@ -134,12 +134,14 @@ class _Meter(Unplanned):
 
     def _record(self, values: Tensor) -> None:
         if values.numel():
-            # Over the channels. The norm is a single launch on a GPU, and slow on the CPU.
-            peaks = (
-                values.abs().amax(1).float() if values.is_cpu else vector_norm(values, math.inf, 1, dtype=torch.float)
-            )
-            self.peaks.append(peaks.reshape(self.gaps.total if self.gaps else 1, -1).amax(1))
+            peaks = _peaks(values, 1).reshape(self.gaps.total, -1).amax(1) if self.gaps else _peaks(values, ())[None]
+            self.peaks.append(peaks)
             self.layers.append(self._running[-1])
+
+
+def _peaks(values: Tensor, axis: int | tuple[()]) -> Tensor:
+    """Along an axis, or over all. The norm is a single launch on a GPU, and slow on the CPU."""
+    return values.abs().amax(axis).float() if values.is_cpu else vector_norm(values, math.inf, axis, dtype=torch.float)
 
 
 def _is_half(value: object) -> bool:

@@ -57,6 +57,8 @@ class Unplanned(TorchFunctionMode):
             x.unflatten(2, (self.gaps.total, -1)).index_fill_(2, self.gaps.frames, 0)
         if self._in_terms and stride == groups == 1 and tf32_terms.is_quicker(x, weight):
             return tf32_terms.conv1d(x, weight, bias, padding, dilation)
+        if bias is None and (weight.shape[2], stride, padding, groups) == (1, 1, 0, 1):
+            return torch.bmm(weight.flatten(1).expand(len(x), -1, -1), x)  # torch would first fill the result with 0.
         if bias is None or dilation == 1 or groups > 1:
             return torch.conv1d(x, weight, bias, stride, padding, dilation, groups)
         # With a dilation, torch would fill in the bias by one launch for each channel.

@@ -41,19 +41,20 @@ def _audio(graph: Graph, arrays: Sequence[Tensor], named: dict[str, Tensor], ste
 class _Layer(nn.Module):
     """One operation. In fp16 it computes in fp32 from rounded inputs and rounds once, as a tensor core does."""
 
-    def __init__(self, op: Op, half: bool, in_halves: bool) -> None:
+    def __init__(self, op: Op, half: set[str], in_halves: bool) -> None:
+        """`half` names the operations that run in fp16, whose results are rounded already."""
         super().__init__()
-        self.op, self.rounds, self.in_halves = op, half, in_halves
+        self.op, self.half_ops, self.in_halves = op, half, in_halves
         # As buffers, the weights move with the module, and no call has to copy them.
         self._buffers.update({name: buffer(np.asarray(weight)) for name, weight in op.weights.items()})
 
     def forward(self, *inputs: Tensor) -> Tensor:
         op = replace(self.op, **self._buffers)  # type: ignore[arg-type]
-        if not self.rounds:
+        if op.name not in self.half_ops:
             return op.compute(*inputs)
-        operands = [each.half().float() for each in inputs]
+        operands = [x if name in self.half_ops else x.half().float() for name, x in zip(op.inputs, inputs, strict=True)]
         if self.in_halves:
-            operands[0] += (inputs[0] - operands[0]).half()
+            operands[0] = operands[0] + (inputs[0] - operands[0]).half()
         return op.compute(*operands).half().float()
 
 
@@ -63,7 +64,7 @@ class DeployableDecoder(Deployable):
         self.graph, half = exported(graph, precision)
         self.like = nn.Buffer(torch.zeros(()))
         in_halves = split(self.graph)
-        self._modules.update({op.name: _Layer(op, op.name in half, op.name in in_halves) for op in self.graph.ops})
+        self._modules.update({op.name: _Layer(op, half, op.name in in_halves) for op in self.graph.ops})
 
     def forward(self, /, *arrays: Tensor, **named: Tensor) -> Tensor:
         layers: Any = self._modules
