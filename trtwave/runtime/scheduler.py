@@ -19,6 +19,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
+from trtwave.audio.delivery.parallel import elsewhere
 from trtwave.backends.executor import Executor
 from trtwave.core.arrays import HOST, Arrays
 from trtwave.core.reentry import SUBMITTING, is_within
@@ -90,26 +91,38 @@ class Scheduler:
         outcomes = self._if_idle(self._run_engine, (segment,), stream)
         return outcomes[0] if outcomes else None
 
-    def start(self, work: Work, arrays: Arrays, stream: int | None, then: Callable[[], object]) -> None:
-        """`run`, for an event loop, which calls `then` when the work has ended. Any failure is the work's `error`."""
-        loop = asyncio.get_running_loop()
+    def start(
+        self,
+        work: Work,
+        arrays: Arrays,
+        stream: int | None,
+        then: Callable[[], object],
+        fill: Callable[[], object] | None = None,
+    ) -> None:
+        """`run`, for an event loop, which calls `then` when the work has ended. Any failure is the work's `error`.
+
+        If the work's buffers are on the host, `fill` may have a worker write their inputs first.
+        """
+        loop, wait = asyncio.get_running_loop(), partial(arrays.wait, stream)
         work.wake = partial(call_in_loop, loop, then)
 
-        def submit(wait: bool) -> None:
+        def submit(after: Callable[[], object] | None = None) -> None:
             try:
-                if wait:
-                    arrays.wait(stream)
+                if after:
+                    after()
                 self._submit(work)
             except Exception as error:
                 work.error = error
                 wake([work])
 
-        if stream == PER_THREAD_STREAM:
-            submit(wait=True)
+        if fill:
+            elsewhere(partial(submit, fill))
+        elif stream == PER_THREAD_STREAM:
+            submit(wait)
         elif arrays.is_idle(stream):
-            submit(wait=False)
+            submit()
         else:
-            loop.run_in_executor(None, submit, True)
+            loop.run_in_executor(None, submit, wait)
 
     async def aqueue(self, orders: Iterable[Order]) -> None:
         """Queues each piece of one caller's work as soon as it has been made, and returns when all have ended."""

@@ -3,8 +3,11 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
+
+import numpy as np
 
 from trtwave.audio.conventions import MelWarning, range_doubt
 from trtwave.audio.delivery.converter import ConvertedPiece
@@ -16,8 +19,10 @@ from trtwave.runtime.checks import invalid_streams, saturation_notice
 from trtwave.runtime.planner import Job
 from trtwave.runtime.utterance import Block, Form, Utterance
 
-_GROUP_FRAMES = 8192
-"""The most frames in a block that streams share. A stream that stalls keeps all of its block alive."""
+_GROUP_VALUES = 1 << 21
+"""The most input values in a block that streams share. A stream that stalls keeps all of its block alive."""
+_SLOW_JOIN_VALUES = 1 << 19
+"""Joining fewer on the host is quicker than handing them to another thread."""
 
 
 def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[int]]:
@@ -35,8 +40,9 @@ def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[i
         alike[form.kind, form.transposed, each.stream, each.drained, last, shape].append(index)
     groups = []
     for indices in alike.values():
-        frames = sum(block.geometry[0] for block, _, _ in utterances[indices[0]].parts)
-        size = math.ceil(len(indices) / max(1, math.ceil(len(indices) * frames / _GROUP_FRAMES)))
+        first = utterances[indices[0]]
+        values = first.planner.frame_values * sum(block.geometry[0] for block, _, _ in first.parts)
+        size = math.ceil(len(indices) / max(1, math.ceil(len(indices) * values / _GROUP_VALUES)))
         if size == len(indices):
             groups.append(indices)
         else:
@@ -58,8 +64,13 @@ def cut_between_banks(utterances: Sequence[Utterance], cuts: Iterable[int]) -> l
 class Step:
     """The next audio of one group of streams. It changes no stream until `advance` is called."""
 
-    def __init__(self, utterances: Sequence[Utterance], last: bool, maximum: int | None = None) -> None:
-        """It takes the frames whose right context has come, or all if this is the `last`, up to `maximum`."""
+    def __init__(
+        self, utterances: Sequence[Utterance], last: bool, maximum: int | None = None, *, defers: bool = False
+    ) -> None:
+        """It takes the frames whose right context has come, or all if this is the `last`, up to `maximum`.
+
+        If it `defers`, it leaves the slow copies of its inputs to `join`.
+        """
         first = utterances[0]
         self.utterances, self.stream, self._planner, self.last = utterances, first.stream, first.planner, last
         self.job: Job | None = None
@@ -71,6 +82,7 @@ class Step:
         self.kind = first.form.kind if first.form else first.blank
         self._parts, self._frames = len(first.parts), 0
         self._block: Block | None = None
+        self._deferred: list[Callable[[], object]] | None = [] if defers else None
         self.converted: Sequence[ConvertedPiece] = ()
         """The audio of the streams that are to advance, once it has been resampled or encoded."""
         self._unusual: Sequence[int] = ()
@@ -78,6 +90,15 @@ class Step:
         if first.form and not first.form.undecided and (last or self._planner.streamable):
             with self.kind.owner.on(self.stream):
                 self._begin(first.form, maximum)
+
+    @property
+    def needs_join(self) -> bool:
+        return bool(self._deferred)
+
+    def join(self) -> None:
+        """Makes the copies that were deferred, before the job runs. It reads no stream, so any thread may call it."""
+        while self._deferred:
+            self._deferred.pop()()
 
     def errors(self) -> dict[int, TrtwaveError]:
         """By index, the streams whose input is invalid, or whose audio cannot be right. The job must have run."""
@@ -120,8 +141,7 @@ class Step:
             each.drained = self.last
         if self.job and self._unusual and planner.reader.takes_log_mel:
             self._check_ranges(self.job)
-        made = frames * len(indices) * (self.kind.batch or 1)
-        recorder.frames += made
+        recorder.frames += self.samples // planner.spec.hop
         if indices and (form := self.utterances[0].form) and form.transposed:
             planner.reader.has_seen_transposed = True
 
@@ -177,8 +197,16 @@ class Step:
                     stretch = views[0] if len(views) == 1 else arrays.concatenate(views, 0)
                 turned = block.square and form.transposed and name == reader.lead.name
                 stretches.append(arrays.transposed(stretch) if turned else stretch)
-            inputs[name] = arrays.join(stretches)
+            inputs[name] = self._end_to_end(stretches)
         return inputs, inputs[reader.lead.name].shape[2]
+
+    def _end_to_end(self, stretches: Sequence[Array]) -> Array:
+        arrays = self.kind.arrays
+        if self._deferred is None or arrays is not HOST or sum([each.size for each in stretches]) < _SLOW_JOIN_VALUES:
+            return arrays.join(stretches)
+        joined = HOST.empty(*stretches[0].shape[:2], sum([each.shape[2] for each in stretches]))
+        self._deferred.append(partial(np.concatenate, stretches, 2, out=joined))
+        return joined
 
     def _runs(self, place: int, rows: int) -> list[tuple[Block, int, int]]:
         """The part at this place in each stream, as runs of adjacent rows of one block."""
@@ -192,6 +220,11 @@ class Step:
                 current, start = block, row
             stop = row + rows
         return [*runs, (current, start, stop)]
+
+    @property
+    def samples(self) -> int:
+        """What the engine makes for the streams that advance."""
+        return self._frames * self._planner.spec.hop * len(self.indices) * (self.kind.batch or 1)
 
     @property
     def needs_conversion(self) -> bool:

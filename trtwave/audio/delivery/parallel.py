@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
 
@@ -41,18 +42,21 @@ def begin(
     return result
 
 
+def is_worth_a_thread(samples: int) -> bool:
+    return samples >= _SAMPLES_PER_THREAD
+
+
 def elsewhere(function: Callable[[], R]) -> Callable[[], R]:
-    """Has another thread call the function, and returns a function that waits for the result.
+    """Has another thread call the function, or else calls it now, and returns a function that waits for the result.
 
     If no worker has started by then, the waiting thread makes the call itself, so workers can wait for one another.
     """
-    if is_within(SUBMITTING, sys._getframe()):
-        return function
-    try:
-        future = _pool().submit(function)
-    except RuntimeError:  # The pool takes no work once the main thread has returned.
-        return function
-    return lambda: function() if future.cancel() else future.result()
+    if not is_within(SUBMITTING, sys._getframe()):
+        with suppress(RuntimeError):  # The pool takes no work once the main thread has returned.
+            future = _pool().submit(function)
+            return lambda: function() if future.cancel() else future.result()
+    result = function()
+    return lambda: result
 
 
 @cache
