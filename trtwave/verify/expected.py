@@ -18,6 +18,7 @@ from trtwave.models.interface import Model, Spec
 from trtwave.models.reference import exact_cudnn, without_onednn
 from trtwave.runtime.checks import invalid_values
 from trtwave.runtime.inputs import InputReader, cut
+from trtwave.verify import tf32_terms
 from trtwave.verify.fp16 import HalfModel, Headroom
 from trtwave.verify.shapes import torch_has_cuda
 from trtwave.verify.unplanned import Gaps, Unplanned
@@ -80,8 +81,10 @@ class TorchModels:
     @_within_memory()
     def __init__(self, model: Model[Spec], device: str, sigma: float, *, in_terms: bool = False) -> None:
         """`in_terms` lets a GPU use `tf32_terms`, which are exact enough to judge fp16 engines only."""
-        self._spec, self._sigma, self._device, self._in_terms = model.spec, sigma, torch.device(device), in_terms
+        self._spec, self._sigma, self._device = model.spec, sigma, torch.device(device)
+        self._in_terms = tf32_terms.Convolver() if in_terms else None
         thread = ThreadPoolExecutor(1)
+        thread.submit(_start_blas, device)
         self._half = thread.submit(_half_model, model, device)  # It is first needed after the reference has run.
         thread.shutdown(wait=False)
         self._reference = model.reference(device)
@@ -150,7 +153,7 @@ class TorchModels:
             }
             gaps = Gaps(self._uploaded(np.add.outer([*starts[1:], end], np.arange(-gap, 0)).ravel()), end)
         tensors = {name: self._uploaded(array[None]) for name, array in inputs.items()}
-        with Unplanned(gaps, in_terms=self._in_terms):
+        with Unplanned(gaps, self._in_terms):
             audio = self._reference(**tensors)
         half_model = self._half.result()
         *rest, layers = half_model.launch(tensors, gaps) if half_model else (audio, audio, [])
@@ -175,6 +178,12 @@ def filled(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]
             run = []
     if run:
         yield run
+
+
+def _start_blas(device: str) -> None:
+    """cuBLAS takes a while over its first product, and needs no GIL for that."""
+    square = torch.empty(64, 64, device=device)
+    torch.addmm(square[0], square, square)
 
 
 def _half_model(model: Model[Spec], device: str) -> HalfModel | None:

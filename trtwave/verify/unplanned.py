@@ -26,8 +26,8 @@ class Gaps(NamedTuple):
 class Unplanned(TorchFunctionMode):
     """Avoids the slow cases of torch's convolutions. One that pads reads the gaps as zeros, as it does the ends."""
 
-    def __init__(self, gaps: Gaps | None = None, *, in_terms: bool = False) -> None:
-        """With `in_terms`, large fp32 convolutions may use `tf32_terms`."""
+    def __init__(self, gaps: Gaps | None = None, in_terms: tf32_terms.Convolver | None = None) -> None:
+        """`in_terms` computes the large fp32 convolutions, if it is given and is quicker."""
         super().__init__()
         self.gaps, self._in_terms = gaps, in_terms
 
@@ -56,7 +56,7 @@ class Unplanned(TorchFunctionMode):
         if self.gaps and padding:
             x.unflatten(2, (self.gaps.total, -1)).index_fill_(2, self.gaps.frames, 0)
         if self._in_terms and stride == groups == 1 and tf32_terms.is_quicker(x, weight):
-            return tf32_terms.conv1d(x, weight, bias, padding, dilation)
+            return self._in_terms(x, weight, bias, padding, dilation)
         if bias is None and (weight.shape[2], stride, padding, groups) == (1, 1, 0, 1):
             return torch.bmm(weight.flatten(1).expand(len(x), -1, -1), x)  # torch would first fill the result with 0.
         if bias is None or dilation == 1 or groups > 1:
