@@ -15,8 +15,10 @@ import trtwave
 from tests.bundle.doubles import build_small
 from tests.graph.decoders import made
 from tests.support import snr
+from trtwave.cli import utterance_files, workers
 from trtwave.cli.main import main
 from trtwave.models.decoder.model import Decoder
+from trtwave.runtime.encoder import Encoder
 
 NAMES = {"PitchAndSpeaker": ("mel", "f0", "source", "speaker"), "Codec": ("coarse", "fine", "voice")}
 PROFILE = [(1, 1), (1, 16), (2, 100)]
@@ -132,15 +134,21 @@ def test_bench_times_every_interface(bundle, capsys):
     )
 
 
-def test_a_whole_models_inputs_go_through_its_encoder(tmp_path, capsys):
-    module = made("Causal")
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """A bundle whose encoder looks ids up in a table, and that table."""
+    module, folder = made("Causal"), tmp_path_factory.mktemp("whole")
     head = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
         head (int64[1, T] ids, float[1] scale) => (float[1, T, 12] latents)
         { rows = Gather(table, ids)  latents = Mul(rows, scale) }""")
     table = module.example(5)[0][0].numpy()
     head.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
     model = replace(Decoder.from_module(module, module.example(20)), files={"encoder.onnx": head.SerializeToString()})
-    path = str(build_small(model, tmp_path / "whole", precision="fp32", needs_rate=False).bundle.root)
+    return str(build_small(model, folder / "bundle", precision="fp32", needs_rate=False).bundle.root), table
+
+
+def test_a_whole_models_inputs_go_through_its_encoder(whole, capsys):
+    path, table = whole
     ids = np.arange(12) % 5  # The latents are square, and the encoder's layout is known.
     np.savez("text.npz", ids=ids, scale=0.5)
     np.savez("wrong.npz", tokens=ids)
@@ -152,3 +160,30 @@ def test_a_whole_models_inputs_go_through_its_encoder(tmp_path, capsys):
     assert main(["verify", path, "--mel", "text.npz", "--device", "cpu"]) == 0
     assert main(["bench", path, "--shape", "1x20", "--device", "cpu", "--no-peers", "--mel", "text.npz"]) == 0
     assert main(["bench", path, "--interfaces", "--device", "cpu"]) == 2
+
+
+def test_processes_read_a_whole_models_latents_and_leave_its_feeds_to_the_encoder(whole, capsys, monkeypatch):
+    (path, table), read_here, read = whole, [], utterance_files.read_container
+    monkeypatch.setattr(workers, "WORKERS", 2)
+    monkeypatch.setattr("trtwave.cli.infer.processes_for", lambda _: workers.processes_for(workers.MANY_FILES))
+    monkeypatch.setattr(utterance_files, "read_container", lambda file: read_here.append(file.name) or read(file))
+    ids = [np.arange(index, 2 * index + 13) % 5 for index in range(12)]
+    names = [f"{index}.npz" if index % 3 else f"{index}.npy" for index in range(12)]
+    for name, own in zip(names, ids, strict=True):
+        np.savez(name, ids=own, scale=1.0) if name.endswith("z") else np.save(name, table[own])
+    np.savez("wrong.npz", tokens=ids[0])
+    assert infer(path, *names[:5], "wrong.npz", *names[5:], "--sampling-rate", "16000") == 2
+    printed = capsys.readouterr()
+    assert "wrong.npz: this file holds tokens [13], expected arrays named latents, or the whole model's" in printed.err
+    assert printed.out.split() == [f"out/{index}_synthesis.wav" for index in range(12)]
+    assert sorted(read_here) == sorted([name for name in names if name.endswith("z")] + ["wrong.npz"])
+    for index, own in enumerate(ids):
+        assert snr(expected("Causal", [table[None, own]])[0], heard(index)) > 90
+
+
+def test_bare_latents_do_not_open_the_encoder(whole, monkeypatch):
+    path, table = whole
+    monkeypatch.setattr(Encoder, "_open_session", lambda _: pytest.fail("the encoder was opened"))
+    np.save("latents.npy", table)
+    assert infer(path, "latents.npy", "--sampling-rate", "16000") == 0
+    assert snr(expected("Causal", [table[None]])[0], heard("latents")) > 90

@@ -81,9 +81,8 @@ def run(args: argparse.Namespace) -> int:
     ):
         wanted = _format(args, vocoder, bundle)
         reader = UtteranceReader.of(vocoder, args, inputs, settings_overrides(args))
-        # An encoder stays in this process. It takes far longer than the files, and runs well in threads.
         with (
-            pipeline("Vocoding", len(inputs), progress, None if vocoder.encoder else processes) as files,
+            pipeline("Vocoding", len(inputs), progress, processes) as files,
             Synthesis(vocoder, names, wanted, args, files, progress) as synthesis,
         ):
             for group in files.read(inputs, reader, synthesis.share):

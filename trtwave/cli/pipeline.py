@@ -15,11 +15,20 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from trtwave.cli import console
-from trtwave.cli.workers import WORKERS, Attempt, Notes, attempt, attempt_each, prepare_for_attempts
+from trtwave.cli.workers import (
+    WORKERS,
+    Attempt,
+    MainProcessOnlyError,
+    Notes,
+    attempt,
+    attempt_each,
+    prepare_for_attempts,
+)
 from trtwave.core.progress import Progress
 from trtwave.errors import TrtwaveError
 
 T = TypeVar("T")
+_Reader = Callable[[Path, Progress], object]
 
 _FILES_AHEAD, _BYTES_AHEAD = 256, 64 << 20
 """How far reading runs ahead. A larger file is read by itself."""
@@ -35,6 +44,27 @@ class _Pending(NamedTuple):
 
     def result(self) -> Attempt:
         return self.chunk.result()[self.place]
+
+
+class _Reading:
+    """Files that one worker reads together."""
+
+    def __init__(self, paths: Sequence[Path], size: int, reader: _Reader, pool: Executor) -> None:
+        self.size, self._paths = size, paths
+        self._works = [partial(reader, path, Notes()) for path in paths]
+        self._attempts = pool.submit(attempt_each, self._works)
+        self._retries: dict[int, Future[Attempt]] = {}
+
+    def retry(self, threads: Executor) -> bool:
+        """Waits for the worker, and has threads read the files that its process could not. Returns whether any did."""
+        for place, result in enumerate(self._attempts.result()):
+            if isinstance(result.failure, MainProcessOnlyError) and place not in self._retries:
+                self._retries[place] = threads.submit(attempt, self._works[place])
+        return bool(self._retries)
+
+    def results(self) -> Iterator[tuple[Path, Attempt]]:
+        for place, (path, result) in enumerate(zip(self._paths, self._attempts.result(), strict=True)):
+            yield path, self._retries[place].result() if place in self._retries else result
 
 
 @dataclass
@@ -127,22 +157,24 @@ class Pipeline:
             self._running.popleft().result()
         self._report()
 
-    def _read_ahead(
-        self, paths: Sequence[Path], reader: Callable[[Path, Progress], object]
-    ) -> Iterator[tuple[Path, Attempt]]:
-        ahead: deque[tuple[list[Path], int, Future[list[Attempt]]]] = deque()
+    def _read_ahead(self, paths: Sequence[Path], reader: _Reader) -> Iterator[tuple[Path, Attempt]]:
+        ahead: deque[_Reading] = deque()
         held = 0
         for chunk, size in self._chunks(paths):
             while ahead and (len(ahead) * self._chunk >= _FILES_AHEAD or held + size > _BYTES_AHEAD):
-                first, freed, future = ahead.popleft()
-                held -= freed
-                yield from zip(first, future.result(), strict=True)
-            pool = self._pool if size <= _CHUNK_BYTES else self._threads
-            ahead.append((chunk, size, pool.submit(attempt_each, [partial(reader, path, Notes()) for path in chunk])))
+                held -= ahead[0].size
+                yield from self._take_first(ahead)
+            ahead.append(_Reading(chunk, size, reader, self._pool if size <= _CHUNK_BYTES else self._threads))
             held += size
         while ahead:
-            first, _, future = ahead.popleft()
-            yield from zip(first, future.result(), strict=True)
+            yield from self._take_first(ahead)
+
+    def _take_first(self, ahead: deque[_Reading]) -> Iterator[tuple[Path, Attempt]]:
+        first = ahead.popleft()
+        if first.retry(self._threads):  # Later files are likely to be of the same kind, and keep all the threads busy.
+            for later in ahead:
+                later.retry(self._threads)
+        return first.results()
 
     def _chunks(self, paths: Sequence[Path]) -> Iterator[tuple[list[Path], int]]:
         """Runs of files, and their bytes."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from trtwave.audio import inputs
 from trtwave.audio.conventions import SCALES, rescale, whole_doubt
@@ -14,6 +14,7 @@ from trtwave.audio.mel_files import Container, read_container
 from trtwave.audio.mel_reader import MelReader, UnclearSquareError
 from trtwave.audio.orientation import consensus
 from trtwave.audio.settings import MelSettings
+from trtwave.cli.workers import MainProcessOnlyError
 from trtwave.core.progress import SILENT, Progress
 from trtwave.errors import InputError
 from trtwave.models.interface import Spec
@@ -50,9 +51,17 @@ class _Orientation(argparse.Action):
         namespace.frames_first = frames_first
 
 
+class _AbsentEncoder:
+    """An encoder stays in the main process. It takes far longer than the files, and runs well in threads."""
+
+    @property
+    def inputs(self) -> NoReturn:
+        raise MainProcessOnlyError
+
+
 @dataclass
 class UtteranceReader:
-    """Reads files for one voice, from any thread. Its errors do not name the file."""
+    """Reads files for one voice, from any thread or process. Its errors do not name the file."""
 
     spec: Spec
     settings: MelSettings | None
@@ -67,6 +76,9 @@ class UtteranceReader:
 
     def __post_init__(self) -> None:
         inputs.check_scale(self.scale, self.spec.takes_log_mel)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"encoder": self.encoder and _AbsentEncoder()}
 
     @classmethod
     def of(
@@ -140,7 +152,8 @@ class UtteranceReader:
         return self._rows(groups, keys, container) if groups else None
 
     def _encoded(self, container: Container) -> inputs.Found | None:
-        if self.encoder is None:
+        """Feeds have names, so a bare array does not cost the opening of the encoder."""
+        if self.encoder is None or not any(key for key, _ in container.arrays):
             return None
         groups, keys = inputs.groups_of(container, [each.name for each in self.encoder.inputs])
         encoded = {name: self.encoder(feeds, self.spec.given) for name, feeds in groups.items()}

@@ -28,6 +28,10 @@ _current = threading.local()
 """`notes` and `warnings`: the lists of the attempt that this thread is making."""
 
 
+class MainProcessOnlyError(TrtwaveError):
+    """A reader in another process raises it if a file needs something that cannot be sent there."""
+
+
 class Attempt(NamedTuple):
     """How one piece of work went."""
 
