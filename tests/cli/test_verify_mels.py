@@ -8,13 +8,15 @@ import torch
 from matplotlib.image import imread
 
 from tests.bundle.doubles import A10, build_small
+from tests.graph.decoders import made
 from tests.support import random_inputs, random_model, snr
 from trtwave.audio.mel import mel_with
 from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.pack import pack
 from trtwave.cli.main import main
+from trtwave.models.decoder.model import Decoder
 from trtwave.models.reference import setting
-from trtwave.models.workload import speech
+from trtwave.models.workload import speech, stretch
 from trtwave.verify.expected import TorchModels
 from trtwave.verify.fp16 import HalfModel
 
@@ -132,6 +134,17 @@ def test_utterances_that_run_together_get_what_each_gets_alone(device, monkeypat
         )
         assert snr(alone.half, found.half) > 70
         assert found.headroom == (pytest.approx(alone.headroom.peak, rel=2e-3), alone.headroom.layer)
+
+
+def test_a_decoders_noise_does_not_depend_on_the_utterances_before():
+    module = made("Codec")
+    model = Decoder.from_module(module, module.example(20))
+    assert model.spec.noise
+    models = TorchModels(model, "cpu", 1.0)
+    for frames in 9, 20, 4:
+        inputs = stretch(model.spec, model.example(), frames)
+        alone = model.reference().infer(**inputs, **model.spec.draw(0, 1.0, frames))
+        assert snr(alone, models.launch([inputs])(0).case.audio[0]) > 110
 
 
 def test_files_that_run_together_keep_their_own_rows(verify, save, monkeypatch):

@@ -30,8 +30,8 @@ SEED = 0
 _WINDOW = 896
 """The frames that the reference vocodes at once, beside their context. It bounds the memory that a long mel takes,
 and leaves a sentence of ten seconds whole."""
-_ROOM, _BYTES_FOR_A_FRAME = 1792, 32 << 20
-"""A launch gathers this many frames, or fewer on a small GPU, so that the activations fit."""
+_ROOM, _BYTES_FOR_A_FRAME = 3584, 16 << 20
+"""A launch gathers this many frames, or fewer on a GPU with little free memory, so that the activations fit."""
 
 
 class Expected(NamedTuple):
@@ -83,15 +83,17 @@ class TorchModels:
         """`in_terms` lets a GPU use `tf32_terms`, which are exact enough to judge fp16 engines only."""
         self._spec, self._sigma, self._device = model.spec, sigma, torch.device(device)
         self._in_terms = tf32_terms.Convolver() if in_terms else None
-        thread = ThreadPoolExecutor(1)
-        thread.submit(_start_blas, device)
-        self._half = thread.submit(_half_model, model, device)  # It is first needed after the reference has run.
-        thread.shutdown(wait=False)
+        self._drawn: Inputs = {}
+        self._drawn_frames = 0
+        threads = ThreadPoolExecutor(2)
+        threads.submit(_start_blas, device)
+        self._half = threads.submit(_half_model, model, device)  # It is first needed after the reference has run.
+        threads.shutdown(wait=False)
         self._reference = model.reference(device)
         self.room = 1
         """The frames to gather for one launch. A GPU runs a single sentence sooner than Python can launch it."""
         if self._device.type == "cuda" and self._reference.gap is not None:
-            self.room = min(_ROOM, torch.cuda.get_device_properties(device).total_memory // _BYTES_FOR_A_FRAME)
+            self.room = min(_ROOM, 1 + torch.cuda.mem_get_info(device)[0] // _BYTES_FOR_A_FRAME)
 
     def checked(self, given: Inputs) -> Inputs:
         """One utterance in the engine form, as float32. Raises an `InputError` if the model cannot take it."""
@@ -138,8 +140,16 @@ class TorchModels:
             last = min(first + window, frames)
             start = spec.aligned(max(0, min(first - field.left, frames - spec.min_frames)))
             stop = min(frames, last + field.right)
-            inputs = cut(spec, given, start, stop) | spec.draw(SEED, self._sigma, stop - start, start)
+            inputs = cut(spec, given, start, stop) | self._noise(start, stop)
             yield _Segment(index, inputs, stop - start, range(first - start, last - start))
+
+    def _noise(self, start: int, stop: int) -> dict[str, Any]:
+        """Every utterance has the same, so the longest start so far is kept."""
+        if start:
+            return self._spec.draw(SEED, self._sigma, stop - start, start)
+        if stop > self._drawn_frames:
+            self._drawn, self._drawn_frames = self._spec.draw(SEED, self._sigma, stop, 0), stop
+        return cut(self._spec, self._drawn, 0, stop)
 
     def _launch(self, run: Sequence[_Segment]) -> Iterator[_Part]:
         """Runs both models once, on the segments laid end to end."""
