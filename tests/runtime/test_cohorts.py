@@ -116,3 +116,11 @@ def test_tasks_go_on_once_the_pool_takes_no_more_work(echo, mels):
         assert np.array_equal(list(map(np.concatenate, asyncio.run(main()))), list(map(resampled, mels)))
     finally:
         parallel._pool.cache_clear()
+
+
+@pytest.mark.parametrize(("bound", "value"), [("_GROUP_FRAMES", 2 * 120), ("_GROUP_VALUES", 2 * 120 * 80)])
+def test_a_stream_that_stalls_keeps_only_a_bounded_step_alive(echo, mels, monkeypatch, bound, value):
+    monkeypatch.setattr(step, bound, value)
+    streams = [echo.open_stream() for _ in mels]
+    echo.push_many(streams, mels)
+    assert [live._utterance.parts[0][0].inputs["mel"].shape for live in streams] == [(2, 80, 120)] * 4

@@ -108,6 +108,7 @@ class Planner:
         self.denoiser_reach = None if settings is None else denoiser_reach(settings)
         self.given, self.period, self.streamable = spec.given, spec.period, spec.streamable
         self.frame_values = sum(each.channels * each.rate for each in spec.given)
+        """The input values that a caller gives for each frame."""
         self._limit = _FP16_MAX if precision == "fp16" and spec.lead.limit is None else sys.float_info.max
         least, quiet, most = safe_range(settings) if spec.takes_log_mel else (-math.inf, math.inf, math.inf)
         self._usual = max(least, -self._limit), quiet, min(most, self._limit)

@@ -19,8 +19,8 @@ from trtwave.runtime.checks import invalid_streams, saturation_notice
 from trtwave.runtime.planner import Job
 from trtwave.runtime.utterance import Block, Form, Utterance
 
-_GROUP_VALUES = 1 << 21
-"""The most input values in a block that streams share. A stream that stalls keeps all of its block alive."""
+_GROUP_FRAMES, _GROUP_VALUES = 1 << 14, 1 << 21
+"""The most frames and input values in a step. A stream that stalls keeps all of its last step's arrays alive."""
 _SLOW_JOIN_VALUES = 1 << 19
 """Joining fewer on the host is quicker than handing them to another thread."""
 
@@ -41,8 +41,9 @@ def group(utterances: Sequence[Utterance], lasts: Sequence[bool]) -> list[list[i
     groups = []
     for indices in alike.values():
         first = utterances[indices[0]]
-        values = first.planner.frame_values * sum(block.geometry[0] for block, _, _ in first.parts)
-        size = math.ceil(len(indices) / max(1, math.ceil(len(indices) * values / _GROUP_VALUES)))
+        frames = len(indices) * sum(block.geometry[0] for block, _, _ in first.parts)
+        steps = max(1, frames / _GROUP_FRAMES, frames * first.planner.frame_values / _GROUP_VALUES)
+        size = math.ceil(len(indices) / math.ceil(steps))
         if size == len(indices):
             groups.append(indices)
         else:

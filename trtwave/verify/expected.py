@@ -144,7 +144,7 @@ class TorchModels:
             yield _Segment(index, inputs, stop - start, range(first - start, last - start))
 
     def _noise(self, start: int, stop: int) -> dict[str, Any]:
-        """Every utterance has the same, so the longest start so far is kept."""
+        """Every utterance has the same noise, so what has been drawn from frame 0 is kept for the next."""
         if start:
             return self._spec.draw(SEED, self._sigma, stop - start, start)
         if stop > self._drawn_frames:
