@@ -135,8 +135,10 @@ class Producer {
     constexpr int kBytes = (Columns + (Mix ? T::kRows + kSlots : Rows)) * kRowBytes;
     const CUtensorMap &rows = maps_.sources[run.source], &weights = Mix ? maps_.mix_weights : maps_.gate_weights;
     const int row = T::first_row(layers_, item_.tile) + run.shift;
-    // The last tile is the last to read a phase's folded conditioning, which would otherwise push x out of L2.
-    const bool spent = run.common_rows && item_.tile + 1 == T::tiles(layers_);
+    // The last tile is the last to read a phase's folded conditioning, which would otherwise push x out of L2. The
+    // fused kernel has no register to spare for that at 512 channels.
+    constexpr bool kEvicts = T::kForm != kFused || T::kStripStages == 1;
+    const bool spent = kEvicts && run.common_rows && item_.tile + 1 == T::tiles(layers_);
     const Eviction eviction = spent ? Eviction::kFirst : Eviction::kNormal;
     const bool common_rows = T::kForm == kSplit || (run.common_rows && item_.tile >= paired_tiles(layers_));
 #pragma unroll 1
