@@ -102,7 +102,7 @@ class _Flight:
                 resolve(seats[index].ended, error)
             step.indices = [index for index, seat in enumerate(seats) if not seat.ended.done()]
             if step.kind.format.resamples and is_worth_a_thread(step.samples):
-                self._converted = elsewhere(partial(self._convert, asyncio.get_running_loop()))
+                self._converted = elsewhere(partial(self._convert, asyncio.get_running_loop()), or_now=True)
                 return
         except Exception as error:  # Whatever it is, these tasks would otherwise wait for ever.
             self._error = error

@@ -116,7 +116,7 @@ class Scheduler:
                 wake([work])
 
         if fill:
-            elsewhere(partial(submit, fill))
+            elsewhere(partial(submit, fill), or_now=True)
         elif stream == PER_THREAD_STREAM:
             submit(wait)
         elif arrays.is_idle(stream):

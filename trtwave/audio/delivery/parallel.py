@@ -46,15 +46,18 @@ def is_worth_a_thread(samples: int) -> bool:
     return samples >= _SAMPLES_PER_THREAD
 
 
-def elsewhere(function: Callable[[], R]) -> Callable[[], R]:
-    """Has another thread call the function, or else calls it now, and returns a function that waits for the result.
+def elsewhere(function: Callable[[], R], *, or_now: bool = False) -> Callable[[], R]:
+    """Has another thread call the function, and returns a function that waits for the result.
 
     If no worker has started by then, the waiting thread makes the call itself, so workers can wait for one another.
+    A caller who may never wait passes `or_now`, and makes the call at once if the pool cannot take it.
     """
     if not is_within(SUBMITTING, sys._getframe()):
         with suppress(RuntimeError):  # The pool takes no work once the main thread has returned.
             future = _pool().submit(function)
             return lambda: function() if future.cancel() else future.result()
+    if not or_now:
+        return function
     result = function()
     return lambda: result
 
