@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from trtwave.audio.file_list import find_path, read_limited, text_lines
 from trtwave.core import limits
+from trtwave.core.collector import COLLECTOR_PAUSED
 from trtwave.errors import InputError
 from trtwave.torchfile import containers as torch_files
 from trtwave.torchfile.source import ZIP_MAGIC, about, open_zip, opened, unrecognised
@@ -47,6 +48,7 @@ def is_container(path: Path) -> bool:
         return _reader(file.read(512), path.suffix.lower()) is not None
 
 
+@COLLECTOR_PAUSED
 def read_container(path: Path) -> Container | None:
     """What the file holds, mapped where its format allows that, or None if it may be a recording."""
     with opened(path) as file:

@@ -16,6 +16,7 @@ from trtwave.bundle.cases import Case, Inputs, read_cases
 from trtwave.bundle.cross_check import contradiction
 from trtwave.bundle.manifest import BIAS, GOLDEN, PACKED_VERSION, WEIGHTS, Engine, Manifest
 from trtwave.core.arch import arch_name
+from trtwave.core.collector import COLLECTOR_PAUSED
 from trtwave.core.precision import Precision
 from trtwave.errors import EngineError, InputError
 
@@ -58,7 +59,8 @@ class Bundle:
         """The denoiser's bias: one magnitude for each STFT bin. None for a model that takes no mel."""
         if self.manifest.mel is None:
             return None
-        bias: NDArray[np.float32] = np.load(self._checked(BIAS))
+        with COLLECTOR_PAUSED:
+            bias: NDArray[np.float32] = np.load(self._checked(BIAS))
         if bias.shape != (self.manifest.mel.bins,):
             raise self.damaged(f"{BIAS} does not fit the manifest's mel settings")
         return bias

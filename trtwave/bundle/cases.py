@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from trtwave.bundle.shapes import Shape
 from trtwave.core.arrays import Array
+from trtwave.core.collector import COLLECTOR_PAUSED
 
 MEL, AUDIO = "mel", "audio"
 """The names of a mel vocoder's input, and of every engine's output."""
@@ -64,7 +65,7 @@ def write_cases(path: Path, cases: Iterable[Case]) -> None:
 
 def read_cases(path: Path) -> list[Case]:
     cases: defaultdict[str, dict[str, NDArray[np.float32]]] = defaultdict(dict)
-    with np.load(path) as arrays:
+    with COLLECTOR_PAUSED, np.load(path) as arrays:
         for key in arrays.files:
             case, _, name = key.partition(".")
             cases[case][name] = arrays[key]

@@ -16,6 +16,7 @@ import safetensors
 
 from trtwave.checkpoints.config_files import ConfigFile, parse
 from trtwave.core import limits
+from trtwave.core.collector import COLLECTOR_PAUSED
 from trtwave.errors import InputError
 from trtwave.torchfile import containers, flatten
 from trtwave.torchfile.arrays import PickledArray
@@ -96,6 +97,7 @@ def without_statistics(entries: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in entries.items() if not (isinstance(value, PickledArray) and value.ndim)}
 
 
+@COLLECTOR_PAUSED
 def _read_npy(member: IO[bytes]) -> Any:
     try:
         return np.lib.format.read_array(member, allow_pickle=False)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtwave.audio.mel_files import read_container
+from trtwave.core.collector import COLLECTOR_PAUSED
 from trtwave.errors import InputError
 from trtwave.torchfile.source import about, opened
 from trtwave.torchfile.unpickle import Inert, unpickle
@@ -33,7 +34,7 @@ def coqui_statistics(recorded: str, folder: Path | None, bands: int) -> Statisti
     name = PureWindowsPath(recorded).name  # It takes either separator.
     if folder is None or not (folder / name).is_file():
         raise InputError(f"its statistics, {name}, were not beside the checkpoint")
-    with about(Path(name)), opened(folder / name) as file:
+    with about(Path(name)), opened(folder / name) as file, COLLECTOR_PAUSED:
         np.lib.format.read_magic(file)
         np.lib.format.read_array_header_1_0(file)
         (saved,) = unpickle(file, lambda reference: Inert("a reference")).attributes["_items"]

@@ -13,6 +13,7 @@ from trtwave.bundle.bundle import Bundle
 from trtwave.bundle.manifest import Engine
 from trtwave.cli import console, engines
 from trtwave.cli.utterance_files import add_reading_options
+from trtwave.core.collector import COLLECTOR_PAUSED
 from trtwave.core.gpu import find_device
 from trtwave.errors import EngineError, InputError
 from trtwave.models.registry import model_of
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     gpu = find_device(args.device)
     if (gpu or args.full) and not bundle.manifest.packed:
         # The profile's shapes will need torch, if it is installed. Its import takes as long as all that comes before.
-        ThreadPoolExecutor(1).submit(importlib.import_module, "torch")
+        ThreadPoolExecutor(1).submit(COLLECTOR_PAUSED(importlib.import_module), "torch")
     verifier = Verifier(bundle, gpu, full=args.full, min_snr=args.min_snr, progress=console.ConsoleProgress())
     chosen = [engine for engine in bundle.manifest.engines if not args.backend or engine.backend in args.backend]
     if absent := set(args.backend or ()) - {engine.backend for engine in chosen}:
@@ -85,7 +86,8 @@ def _on_mels(args: argparse.Namespace, bundle: Bundle) -> int:
         vocoders = (load(bundle.root, backend, args.device) for backend in dict.fromkeys(args.backend or [None]))
         loading = threads.submit(lambda: [stack.enter_context(vocoder) for vocoder in vocoders])
         reading = threads.submit(model_of, bundle)
-        from trtwave.cli import verify_mels
+        with COLLECTOR_PAUSED:
+            from trtwave.cli import verify_mels
 
         return verify_mels.run(args, bundle, reading.result(), loading.result)
 

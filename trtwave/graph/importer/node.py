@@ -1,6 +1,5 @@
 """An ONNX node with the values of its inputs, and the table of rules that turn nodes into operations."""
 
-import ast
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -123,7 +122,7 @@ def module_of(node: onnx.NodeProto) -> str:
     """The dotted path of the torch module that a node comes from, as far as its exporter recorded it."""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes" and re.fullmatch(r"\[('[\w.]*'(, )?){2,}\]", entry.value):
-            return str(ast.literal_eval(entry.value)[-2])
+            return str(re.findall(r"'([\w.]*)'", entry.value)[-2])
     # TorchScript names a node `/model/model.1/conv/Conv`, and adds `_1` to the module of a second call.
     scopes = node.name.rpartition("/")[0].strip("/").split("/")
     kept = [each for each, inner in zip(scopes, [*scopes[1:], ""], strict=True) if not inner.startswith(f"{each}.")]
