@@ -1,9 +1,11 @@
+import argparse
 import ast
 import gc
 import os
 import subprocess
 import sys
 import threading
+import weakref
 from contextlib import contextmanager
 
 import numpy as np
@@ -137,11 +139,27 @@ def test_the_last_thread_to_leave_resumes_the_collector_even_by_an_error():
     assert gc.isenabled()
 
 
+def garbage():
+    """A weak reference to a cycle that is large enough to be due for collection."""
+    cycle = argparse.Namespace(lists=[[] for _ in range(10 * gc.get_threshold()[0])])
+    cycle.itself = cycle
+    return weakref.ref(cycle)
+
+
+def test_pauses_that_always_overlap_keep_no_garbage():
+    with paused_by_another_thread():
+        with COLLECTOR_PAUSED:
+            cycle = garbage()
+        assert cycle() is None
+
+
 def test_a_collector_that_the_program_turned_off_stays_off():
     gc.disable()
     try:
+        cycle = garbage()
         speech(80)
         assert not gc.isenabled()
+        assert cycle() is not None
     finally:
         gc.enable()
 

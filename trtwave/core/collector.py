@@ -28,6 +28,8 @@ class _Pause(ContextDecorator):
         with self._lock:
             self._blocks -= 1
             self._resume()
+        if self._paused and gc.get_count()[0] > gc.get_threshold()[0]:
+            gc.collect(1)  # Readers' blocks can overlap for hours. This thread is in no parse, so it may collect.
 
     def _resume(self) -> None:
         if self._paused and not self._blocks:
