@@ -91,6 +91,23 @@ def test_an_interrupt_before_it_is_ready_stops_it(bundle, tmp_path):
     eventually(lambda: not any(map(alive, processes)))
 
 
+def test_an_interrupt_while_the_child_starts_leaves_none_of_its_family(tmp_path, monkeypatch):
+    family = []
+
+    class Interrupted(subprocess.Popen):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            eventually(lambda: children(self.pid))
+            family.extend([self.pid, *children(self.pid)])
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    with pytest.raises(KeyboardInterrupt), supervised(["sh", "-c", "sleep 100 & wait"], os.environ, tmp_path, grace=1):
+        pytest.fail("The interrupt was lost.")
+    eventually(lambda: not any(map(alive, family)))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 def test_a_child_that_ignores_sigterm_is_killed(tmp_path):
     with supervised(["sh", "-c", "trap '' TERM; sleep 100 & wait"], os.environ, tmp_path, grace=0.1) as process:
         eventually(lambda: children(process.pid))
