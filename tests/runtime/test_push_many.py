@@ -16,6 +16,7 @@ from tests.runtime import toy
 from tests.runtime.support import Echo, cut, echoed, eventually, vocoder_on
 from trtwave.audio.delivery import parallel
 from trtwave.audio.delivery.encodings import encode
+from trtwave.core.arrays import HOST
 from trtwave.errors import EngineError, InputError
 from trtwave.models.native.launcher import segment_record
 from trtwave.models.native.stacks import describe_stack
@@ -167,6 +168,21 @@ def test_parts_keep_the_streams_of_a_bank_together_as_others_leave(echo, engine,
     echo.push_many(streams, crowd[..., :20])
     echo.push_many(streams[6:], crowd[6:, :, 20:40])
     assert list(map(len, engine.groups)) == [64, 64, 90, 32]
+
+
+def test_a_crowd_is_planned_during_its_first_part_and_handed_over_at_once(echo, engine, mels, monkeypatch):
+    crowd, plans, transfers = np.tile(mels, (32, 1, 1)), [], []
+    expected, plan, run, transfer = echo(crowd, sample_rate=8000), echo._planner.plan, engine.run, HOST.from_host_many
+
+    def run_once_all_is_planned(*arguments):
+        eventually(lambda: len(plans) == 4)
+        return run(*arguments)
+
+    monkeypatch.setattr(echo._planner, "plan", lambda *arguments: plans.append(None) or plan(*arguments))
+    monkeypatch.setattr(engine, "run", run_once_all_is_planned)
+    monkeypatch.setattr(HOST, "from_host_many", lambda audios: transfers.append(len(audios)) or transfer(audios))
+    assert np.array_equal(echo.push_many([echo.open_stream(sample_rate=8000) for _ in crowd], crowd, True), expected)
+    assert transfers == [256]
 
 
 def test_tasks_that_keep_in_step_stay_in_their_banks(echo, mels, monkeypatch):

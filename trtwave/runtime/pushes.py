@@ -32,6 +32,8 @@ _PART, _MOST_PARTS = 64, 8
 _Order = tuple[Plan, Arrays, int | None]
 _Part = tuple[list[Step], _Order]
 """The steps of some of the streams, and their work for the scheduler."""
+_Planned = tuple[_Part, "Callable[[], _Planned] | None"]
+"""A part, and a function that waits for the next, if there is one."""
 
 
 class Push:
@@ -52,9 +54,9 @@ class Push:
                 steps, order = self._plan(0, None)
                 self._planner.scheduler.run(*order)
                 self._check(steps, order[0])
-                audios = self._complete(steps, results_of(steps))
             else:
-                audios = self._complete(*self._run_parts())
+                steps = self._run_parts()
+            audios = self._complete(steps)
         except BaseException as error:
             self._undo(error)
             raise
@@ -87,8 +89,7 @@ class Push:
             await self._planner.scheduler.aqueue(orders())
             for steps, order in parts:
                 self._check(steps, order[0])
-            steps = [step for own, _ in parts for step in own]
-            audios = self._complete(steps, results_of(steps))
+            audios = self._complete([step for own, _ in parts for step in own])
         except Exception as error:
             self._undo(error)
             raise
@@ -186,25 +187,27 @@ class Push:
             cuts = _cuts(_PART // 2, count, 2 * _PART)  # The engine waits for the first part's inputs, so it is small.
         return cut_between_banks(utterances, cuts)
 
-    def _run_parts(self) -> tuple[list[Step], list[Sequence[Array]]]:
-        """While this thread runs a part, workers plan the next one and convert earlier ones. No stream changes."""
-        bounds, parts, results = self._bounds(), [], []
-        planned: Callable[[], _Part] = partial(self._plan, *bounds[0])
+    def _run_parts(self) -> list[Step]:
+        """While this thread runs a part, workers plan the later ones and convert earlier ones. No stream changes."""
+        steps: list[Step] = []
+        planned: Callable[[], _Planned] | None = partial(self._plan_ahead, self._bounds())
         # Conversions are awaited after an error too, so that a retry finds their answers in its resamplers.
         with ExitStack() as conversions:
-            for following in (*bounds[1:], None):
-                own, order = planned()
-                if following:
-                    planned = elsewhere(partial(self._plan, *following))
+            while planned:
+                (own, order), planned = planned()
                 self._planner.scheduler.run(*order)
                 self._check(own, order[0])
-                is_shared = len(bounds) > 1 and any(step.needs_conversion for step in own)
-                parts.append((own, conversions.callback(elsewhere(partial(convert, own))) if is_shared else None))
-            for own, converted in parts:  # The first ones move to their callers' library while the last is converted.
-                if converted:
-                    converted()
-                results += results_of(own)
-        return [step for own, _ in parts for step in own], results
+                steps += own
+                if not planned:
+                    convert(own)
+                elif any(step.needs_conversion for step in own):
+                    conversions.callback(elsewhere(partial(convert, own)))
+        return steps
+
+    def _plan_ahead(self, bounds: Sequence[tuple[int, int]]) -> _Planned:
+        """Plans the first part, and has a worker go on with the rest, before conversions compete for the GIL."""
+        first, *rest = bounds
+        return self._plan(*first), elsewhere(partial(self._plan_ahead, rest)) if rest else None
 
     def _plan(self, start: int, stop: int | None) -> _Part:
         """The steps of a stretch of the streams, and their work."""
@@ -224,7 +227,7 @@ class Push:
         plan = self._planner.plan(jobs, slack)
         for other, own in others:  # The engine follows only one CUDA stream.
             other.wait(own)
-        if len(utterances) == 1:
+        if len(self._utterances) == 1:
             utterances[0].work = plan
             if utterances[0].over:  # It is read after `work` is set, so that a `close` in another thread is not missed.
                 raise InputError(utterances[0].over)
@@ -238,7 +241,8 @@ class Push:
                 error.index = self._utterances.index(step.utterances[place])
                 raise error
 
-    def _complete(self, steps: Sequence[Step], results: Sequence[Sequence[Array]]) -> list[Array]:
+    def _complete(self, steps: Sequence[Step]) -> list[Array]:
+        results = results_of(steps)  # Not beside conversions: torch gives up the GIL for each tensor that it makes.
         try:
             for step, own in zip(steps, results, strict=True):
                 step.advance(own)
