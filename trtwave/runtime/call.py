@@ -8,6 +8,7 @@ from typing import Any
 from trtwave.audio import conventions
 from trtwave.audio.delivery.converter import Converter
 from trtwave.audio.delivery.format import Format
+from trtwave.audio.delivery.parallel import is_worth_a_thread
 from trtwave.bundle.shapes import Context
 from trtwave.core.arrays import HOST, Array
 from trtwave.errors import InputError, TrtwaveWarning
@@ -130,8 +131,10 @@ class Call:
             self._planner.scheduler.admit()  # Many calls may have been made before any of their tasks ran.
             await self._planner.scheduler.aqueue([(self._plan, self._arrays, self._stream)])
             self._check()
-            if self._converter:
+            if self._converter and is_worth_a_thread(self._frames * self._planner.spec.hop):
                 await in_thread(self._convert)
+            else:
+                self._convert()
             return self._result(began)
         except Exception:
             self._planner.recorder.errors += 1

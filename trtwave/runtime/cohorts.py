@@ -40,7 +40,8 @@ class Cohorts:
         self._gathering: dict[asyncio.AbstractEventLoop, list[Seat]] = {}
 
     def add(self, loop: asyncio.AbstractEventLoop, seat: Seat) -> None:
-        if seat.maximum:
+        # The only open stream has nobody to wait for, unless it is so new that others may be about to open.
+        if seat.maximum or (seat.utterance.done and len(seat.utterance.planner.recorder.streams) == 1):
             _start([seat])
             return
         if (

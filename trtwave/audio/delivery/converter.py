@@ -86,6 +86,8 @@ def new_lane(wanted: Format) -> Lane:
 
 def convert_pieces(wanted: Format, pieces: Sequence[Piece]) -> list[ConvertedPiece]:
     """Converts a piece of each of several streams, and changes none of them. The results may be views of one array."""
+    if len(pieces) == 1:
+        return [_alone(wanted, pieces[0])]
     if not wanted.resamples:  # Encoding alone is too quick to share out.
         encoded = _encoded([each.audio for each in pieces], wanted)
         return [(*own, each.lane) for own, each in zip(encoded, pieces, strict=True)]
@@ -105,6 +107,16 @@ def convert_pieces(wanted: Format, pieces: Sequence[Piece]) -> list[ConvertedPie
             own = channel if audio.ndim == 1 else slice(channel, channel + len(audio))
             results[index] = codes[own], saturated and count_saturated(block[own]), lane
     return results
+
+
+def _alone(wanted: Format, piece: Piece) -> ConvertedPiece:
+    """Grouping and sharing out would take a lone piece longer than its encoding does."""
+    lane, audio, _ = piece
+    if wanted.resamples:
+        with NATIVE_CODE:
+            block, (lane,) = resampled([piece])
+        audio = block[0] if audio.ndim == 1 else block
+    return *encode_and_count(audio, wanted.encoding), lane
 
 
 def _encoded(audios: Iterable[Audio], wanted: Format) -> list[_Converted]:

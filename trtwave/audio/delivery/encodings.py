@@ -31,8 +31,8 @@ def encode_and_count(audio: NDArray[np.float32], encoding: Encoding) -> tuple[ND
     saturated = 0
     if audio.size and not -1 <= audio.min() <= audio.max() <= _LOUDEST:
         saturated, audio = count_saturated(audio), audio.clip(-1, _LOUDEST)
-    pcm = np.add(audio, _ROUNDER, dtype=np.float32, order="C").view(np.int16)[..., ::2]
-    return pcm.copy() if encoding == "int16" else _g711(encoding).take(pcm.view(np.uint16)), saturated
+    bits = np.add(audio, _ROUNDER, dtype=np.float32, order="C").view(np.int32)
+    return bits.astype(np.int16) if encoding == "int16" else _g711(encoding).take(bits.astype(np.uint16)), saturated
 
 
 def count_saturated(audio: NDArray[np.float32]) -> int:
