@@ -73,19 +73,23 @@ __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& p
 
 // Brings a step's weights and biases from DRAM into L2. Each block asks for a share of those that all of them read.
 __device__ __forceinline__ void prefetch_weights(const Layers& layers, const Step& step) {
+  const unsigned start = clock();
   const int layer = step.layer, column = own_part() * kGateColumns;
   const half* weights = layers.weights_of(step.flow);
   prefetch_bytes(layers.biases_of(step.flow) + layers.gate_bias(layer, own_phase()) + column,
                  kGateColumns * sizeof(float));
-  prefetch_common_weights(layers, weights, layer, Share{own_phase(), layers.phases}.part(own_part(), part_count()));
+  const Share share = Share{own_phase(), layers.phases}.part(own_part(), part_count());
+  prefetch_common_weights(layers, weights, layer, share);
   if (!layers.folded) return;
 
-  // The folded conditioning is nearly all the bytes. Asked for at once, it would hold up this step's own reads.
-  constexpr int kSpreadCycles = 4000;
+  // The folded conditioning is nearly all the bytes. Asked for at once, it would hold up this step's own reads. So
+  // each block paces its requests, and starts at its own moment within the first pause, which keeps DRAM evenly busy.
+  // The spread is measured, and grows with the bytes. It must end within the step, since this warp announces that.
+  constexpr int kSpreadCyclesPerPart = 1500;
   const Run run = layers.gate_run(layer, own_phase(), 0);
-  const unsigned start = clock(), pause = kSpreadCycles / run.blocks;
+  const unsigned pause = kSpreadCyclesPerPart * part_count() / run.blocks, delay = pause * share.index / share.count;
   for (int block = 0; block < run.blocks; ++block) {
-    while (unsigned(clock()) - start < block * pause) continue;
+    while (unsigned(clock()) - start < delay + block * pause) continue;
     prefetch_bytes(weights + size_t(run.weight_row + block * run.weight_step + column) * kBlock,
                    kGateColumns * kRowBytes);
   }
