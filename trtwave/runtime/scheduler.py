@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from trtwave.audio.delivery.parallel import elsewhere
 from trtwave.backends.executor import Executor
 from trtwave.core.arrays import HOST, Arrays
-from trtwave.core.reentry import SUBMITTING, is_within
+from trtwave.core.reentry import SUBMITTING, code_ids, is_within
 from trtwave.core.shutdown import NATIVE_CODE
 from trtwave.errors import BusyError, EngineError, InputError
 from trtwave.models.segment import Outcome, Segment
@@ -278,10 +278,9 @@ def _closed_error() -> InputError:
     return InputError("The vocoder is closed. Load the bundle again.")
 
 
-_LOCKING = SUBMITTING | {
-    each.__code__
-    for each in (Scheduler._if_idle, Scheduler._submit, Scheduler._withdraw, Scheduler._shut, Dispatcher._dispatch)
-}
+_LOCKING = SUBMITTING | code_ids(
+    Scheduler._if_idle, Scheduler._submit, Scheduler._withdraw, Scheduler._shut, Dispatcher._dispatch
+)
 """The functions that hold a lock which the dispatcher, or queueing, closing or cancelling, may need."""
 
 
