@@ -11,6 +11,7 @@ import inspect
 import math
 import warnings
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,9 @@ _LOG10_FLOOR = -10.0
 
 _EXPECTED = "and the voice expects ln(magnitude), about -11.5 to 2."
 _LOG10 = "a base-10 logarithm (log10): multiply it by ln(10), as `infer --mel-scale log10` does"
+
+_scale_of = attrgetter("gain", "exponent", "unit_area", "bias", "floor", "scale", "shift", "limits", "unknown")
+_USUAL_SCALE = _scale_of(FrontEnd)
 
 
 class MelWarning(TrtwaveWarning):
@@ -66,8 +70,7 @@ def _own(settings: MelSettings | None) -> MelSettings | None:
     """The settings, unless their values are on the usual scale."""
     if settings is None or isinstance(own := settings.style, str):
         return None
-    fields = "gain", "exponent", "unit_area", "bias", "floor", "scale", "shift", "limits", "unknown"
-    return settings if any(getattr(own, name) != getattr(FrontEnd, name) for name in fields) else None
+    return settings if _scale_of(own) != _USUAL_SCALE else None
 
 
 def warn(doubt: str | None, category: type[TrtwaveWarning] = MelWarning) -> None:
