@@ -1,4 +1,4 @@
-"""Workers join a cohort's inputs and resample its audio, while the event loop goes on."""
+"""Workers join long inputs and resample long audio, while the event loop goes on."""
 
 import asyncio
 import threading
@@ -124,3 +124,29 @@ def test_a_stream_that_stalls_keeps_only_a_bounded_step_alive(echo, mels, monkey
     streams = [echo.open_stream() for _ in mels]
     echo.push_many(streams, mels)
     assert [live._utterance.parts[0][0].inputs["mel"].shape for live in streams] == [(2, 80, 120)] * 4
+
+
+def test_only_a_stream_that_is_alone_and_under_way_starts_without_gathering(echo, mels, monkeypatch):
+    async def main():
+        with echo.open_stream() as live:
+            audios = [await live.apush(mels[0, :, :40])]
+            assert gathered == [1]
+            audios.append(await live.apush(mels[0, :, 40:70]))
+            assert gathered == [1]
+            with echo.open_stream():
+                audios.append(await live.apush(mels[0, :, 70:]))
+            assert gathered == [1, 1]
+            return np.concatenate([*audios, await live.afinish()])
+
+    gathered, group = [], cohorts.group
+    monkeypatch.setattr(cohorts, "group", lambda streams, lasts: gathered.append(len(streams)) or group(streams, lasts))
+    assert np.array_equal(asyncio.run(main()), echoed(mels[0]))
+
+
+@pytest.mark.parametrize(("spare", "in_loop"), [(1, True), (0, False)], ids=["short", "long"])
+def test_a_call_leaves_the_loop_only_to_resample_long_audio(echo, mels, monkeypatch, spare, in_loop):
+    expected, threads, resample = resampled(mels[0]), [], soxr.resample
+    monkeypatch.setattr(parallel, "_SAMPLES_PER_THREAD", echoed(mels[0]).size + spare)
+    monkeypatch.setattr(soxr, "resample", lambda *given: threads.append(threading.get_ident()) or resample(*given))
+    assert np.array_equal(asyncio.run(echo.acall(mels[0], sample_rate=8000)), expected)
+    assert [each == threading.get_ident() for each in threads] == [in_loop]
