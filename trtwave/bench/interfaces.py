@@ -23,8 +23,11 @@ from trtwave.tuning.timer import wall_clock
 
 _PHONE: dict[str, Any] = {"sample_rate": 8000, "encoding": "mulaw"}
 _STUDIO: dict[str, Any] = {"sample_rate": 48000, "encoding": "int16"}
-_RUNS, _ENOUGH_MS = 6, 500
-"""Each case runs this often, or until it has taken this long. The first run warms up, unless it is the only one."""
+_RUNS, _ENOUGH_MS = 6, 2000
+"""Each case runs this often, or until it has taken this long. The first run warms up, unless it is the only one.
+
+A card takes about a second to settle at its power limit, and a single run within that can be off by a tenth.
+"""
 _UTTERANCES, _FRAMES, _FILES = 256, 257, 1000
 _CPU_SHAPE = Shape(2, 65)
 _LIST_MS = 500
