@@ -83,6 +83,13 @@ std::string prepare(const Geometry& geometry) {
   return {};
 }
 
+// As long as DRAM takes to give every block one block of weights, so that no requests pile up there.
+unsigned prefetch_pause(const Geometry& geometry) {
+  static const Card card = current_card();  // Asking is slow, and another card's figures would cost only speed.
+  const double bytes = geometry.phases * geometry.gate_columns() * kRowBytes;
+  return bytes / card.bytes_per_second * card.hertz;
+}
+
 void launch(const Layers& layers, const Flows& flows, int first_step, int end_step, Queue& queue) {
   const auto source = [&](Source source, int planes) {
     return tensor_map(layers.base(source), planes, layers.rows, layers.width(source), gate_rows(layers));
@@ -98,7 +105,7 @@ void launch(const Layers& layers, const Flows& flows, int first_step, int end_st
   const Kernel& kernel = kKernels[layers.rows / kRowQuantum - 1];
   Grid grid{dim3(layers.phases, layers.channel_blocks()), kThreads, kernel.shared_bytes};
   grid.cooperative = true;
-  queue.launch(kernel.function, grid, maps, layers, Plan{flows, first_step, end_step});
+  queue.launch(kernel.function, grid, maps, layers, Plan{flows, first_step, end_step, prefetch_pause(layers)});
 }
 
 void enqueue(const Layers& layers, int first, int end, Queue& queue) { launch(layers, {}, first, end, queue); }

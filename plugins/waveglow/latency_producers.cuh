@@ -72,7 +72,7 @@ __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& p
 }
 
 // Brings a step's weights and biases from DRAM into L2. Each block asks for a share of those that all of them read.
-__device__ __forceinline__ void prefetch_weights(const Layers& layers, const Step& step) {
+__device__ __forceinline__ void prefetch_weights(const Layers& layers, const Step& step, unsigned pause) {
   const unsigned start = clock();
   const int layer = step.layer, column = own_part() * kGateColumns;
   const half* weights = layers.weights_of(step.flow);
@@ -84,10 +84,8 @@ __device__ __forceinline__ void prefetch_weights(const Layers& layers, const Ste
 
   // The folded conditioning is nearly all the bytes. Asked for at once, it would hold up this step's own reads. So
   // each block paces its requests, and starts at its own moment within the first pause, which keeps DRAM evenly busy.
-  // The spread is measured, and grows with the bytes. It must end within the step, since this warp announces that.
-  constexpr int kSpreadCyclesPerPart = 1500;
   const Run run = layers.gate_run(layer, own_phase(), 0);
-  const unsigned pause = kSpreadCyclesPerPart * part_count() / run.blocks, delay = pause * share.index / share.count;
+  const unsigned delay = pause * share.index / share.count;
   for (int block = 0; block < run.blocks; ++block) {
     while (unsigned(clock()) - start < delay + block * pause) continue;
     prefetch_bytes(weights + size_t(run.weight_row + block * run.weight_step + column) * kBlock,
@@ -105,7 +103,7 @@ __device__ __forceinline__ void announce(const Layers& layers, const Plan& plan,
   if (plan.first_step == 0) raise();
   for (Step step = Step::first(plan); step.index < plan.end_step;) {
     step = step.next(layers);
-    if (step.index < plan.end_step && elect_one()) prefetch_weights(layers, step);
+    if (step.index < plan.end_step && elect_one()) prefetch_weights(layers, step, plan.pause);
     __syncwarp();
     raise();
     if (lane() == 0) announced.arrive();

@@ -24,6 +24,7 @@ TRTWAVE_INLINE int gate_rows(const Layers& layers) { return round_up(layers.used
 struct Plan {
   Flows flows;
   int first_step, end_step;  // counted through all the flows; the first is in the first flow
+  unsigned pause;            // cycles between a block's prefetches of the folded conditioning
 };
 
 struct Step {

@@ -13,6 +13,8 @@ size_t position_of(int id) {
          tactics.begin();
 }
 
+}  // namespace
+
 // A GeForce card has half of this rate, and nothing that the runtime reports shows that.
 Card current_card() {
   const int major = device_attribute(cudaDevAttrComputeCapabilityMajor),
@@ -22,8 +24,6 @@ Card current_card() {
           datacentre ? 1024. : 512.,
           2e3 * device_attribute(cudaDevAttrMemoryClockRate) * device_attribute(cudaDevAttrGlobalMemoryBusWidth) / 8};
 }
-
-}  // namespace
 
 const std::vector<Tactic>& all_tactics() {
   static const std::vector<Tactic> tactics = [] {

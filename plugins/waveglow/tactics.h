@@ -46,6 +46,8 @@ std::vector<Tactic> hopper_tactics();
 Tactic low_latency_tactic();
 const std::vector<Tactic>& all_tactics();
 
+Card current_card();
+
 // The tactics of one model on the device that was current at construction.
 class TacticSet {
  public:
