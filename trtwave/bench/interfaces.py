@@ -23,10 +23,11 @@ from trtwave.tuning.timer import wall_clock
 
 _PHONE: dict[str, Any] = {"sample_rate": 8000, "encoding": "mulaw"}
 _STUDIO: dict[str, Any] = {"sample_rate": 48000, "encoding": "int16"}
+_TASKS = "a task for each stream"
 _RUNS, _ENOUGH_MS = 6, 2000
 """Each case runs this often, or until it has taken this long. The first run warms up, unless it is the only one.
 
-A card takes about a second to settle at its power limit, and a single run within that can be off by a tenth.
+A card takes about a second to settle at its power limit, and runs faster until then.
 """
 _UTTERANCES, _FRAMES, _FILES = 256, 257, 1000
 _CPU_SHAPE = Shape(2, 65)
@@ -62,12 +63,17 @@ def measure_interfaces(
     progress: Progress = SILENT,
 ) -> list[Interface]:
     """`to_gpu` makes a GPU tensor of a NumPy array."""
-    heard, files, speeds = shape.frames * frame_seconds(vocoder), min(_FILES * shape.batch // _UTTERANCES, _FILES), {}
+    heard, files = shape.frames * frame_seconds(vocoder), min(_FILES * shape.batch // _UTTERANCES, _FILES)
     sources = {"GPU tensors": to_gpu} if to_gpu else {}
-    for source, place in (sources | {"NumPy": np.asarray}).items():
-        with progress.step(f"Timing the interfaces from {source}"):
-            for name, work in _cases(vocoder, speech, shape, place):
-                speeds[f"From {source}: {name}"] = 1000 * shape.batch * heard / _median_ms(work)
+    cases = {
+        f"From {source}: {name}": work
+        for source, place in (sources | {"NumPy": np.asarray}).items()
+        for name, work in _cases(vocoder, speech, shape, place)
+    }
+    with progress.step("Timing the interfaces"):
+        # Tasks come last. They contend for the engine, which then slices even a lone caller's batches for a while.
+        times = {name: _median_ms(cases[name]) for name in sorted(cases, key=lambda name: _TASKS in name)}
+    speeds = {name: 1000 * shape.batch * heard / times[name] for name in cases}
     with progress.step("Timing trtwave infer"):
         seconds = _infer_seconds(vocoder, bundle, speech, Shape(files, shape.frames))
         speeds[f"trtwave infer of {files:,} files, less its start"] = files * heard / seconds
@@ -104,7 +110,7 @@ def _cases(vocoder: Vocoder, speech: Speech, shape: Shape, place: Callable[[Any]
     for name, run in (
         ("push_many", partial(_in_step, vocoder, stacked, shape.batch)),
         ("push_many, staggered", partial(_staggered, vocoder, callers)),
-        ("a task for each stream", partial(tasks, vocoder, callers)),
+        (_TASKS, partial(tasks, vocoder, callers)),
     ):
         yield name, partial(run, {})
         yield f"{name}, as 8 kHz mu-law", partial(run, _PHONE)
