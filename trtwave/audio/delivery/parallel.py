@@ -27,8 +27,6 @@ def begin(
 
     `samples` is the size of the whole job. With `joins`, one share is left for the thread that waits.
     """
-    if not is_worth_a_thread(samples):
-        return partial(function, items)
     per_item = samples // max(len(items), 1)
     count = min(len(items), samples // _SAMPLES_PER_THREAD, 2 + per_item // _ITEM_SAMPLES_PER_THREAD, _MAXIMUM_THREADS)
     if count <= joins or (count := min(count, len(os.sched_getaffinity(0)))) <= joins:
