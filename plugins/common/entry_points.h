@@ -50,6 +50,7 @@ const char* trtwave_last_error() { return trtwave::last_error().c_str(); }
 void trtwave_vocoder_destroy(trtwave_vocoder* vocoder) {
   trtwave::guarded([&] {
     const trtwave::DeviceScope scope(trtwave::present(vocoder).device());
+    vocoder->abandon();
     delete vocoder;
   });
 }

@@ -14,9 +14,11 @@ class Graphs {
  public:
   using Key = std::pair<int, int>;
 
+  bool has(Key key) const { return find(key) != graphs_.end(); }
+
   // Returns false if there is no such graph.
   bool replay(Key key, cudaStream_t stream) {
-    const auto found = std::find_if(graphs_.begin(), graphs_.end(), [&](const Entry& e) { return e.first == key; });
+    const auto found = find(key);
     if (found == graphs_.end()) return false;
     graphs_.splice(graphs_.begin(), graphs_, found);
     check(cudaGraphLaunch(found->second.get(), stream), "launching a graph");
@@ -42,6 +44,10 @@ class Graphs {
   using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
   using Entry = std::pair<Key, Executable>;
   static constexpr size_t kCapacity = 64;
+
+  std::list<Entry>::const_iterator find(Key key) const {
+    return std::find_if(graphs_.begin(), graphs_.end(), [&](const Entry& entry) { return entry.first == key; });
+  }
 
   std::list<Entry> graphs_;
 };

@@ -27,7 +27,7 @@ class Parcel {
   // What it takes for a segment beside its inputs and its audio, with the padding that may follow the last.
   static size_t overhead(const FrameSizes& s) { return table_bytes(s) + sizeof(trtwave_outcome) + sizeof(float); }
 
-  // Checks the segments, which must outlive the call, and lays them end to end.
+  // Checks the segments, which must last until send(), and lays them end to end.
   void place(const void* segments, int count) {
     end_ = count * table_bytes(sizes_);
     entries_.clear();

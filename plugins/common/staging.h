@@ -30,8 +30,8 @@ class Staging {
   Parcel* begin() { return parcels_.data(); }
   Parcel* end() { return begin() + used_; }
 
-  // Checks the segments, which must outlive the call, and shares their rows about equally among at most `most` parcels.
-  // Returns the rows that they would need in one.
+  // Checks the segments, which must last until send(), and shares their rows about equally among at most `most`
+  // parcels. Returns the rows that they would need in one.
   int place(const void* segments, int count, int most) {
     Parcel& whole = parcels_[0];
     whole.place(segments, count);
@@ -52,41 +52,50 @@ class Staging {
     return rows;
   }
 
+  bool has_room() const { return capacity_ && needed() <= capacity_; }
+
   // Makes room for the placed segments, or with none placed, for any. It never takes more than bytes() of `room` rows.
   void reserve(int room) {
-    size_t needed = 0;
-    for (const Parcel& parcel : *this) needed += parcel.bytes();
-    if (capacity_ && needed <= capacity_) return;
+    if (has_room()) return;
     const size_t maximum = bytes(sizes_, room);
-    const size_t capacity = used_ ? std::min(std::max(needed, capacity_ + capacity_ / 2), maximum) : maximum;
+    const size_t capacity = used_ ? std::min(std::max(needed(), capacity_ + capacity_ / 2), maximum) : maximum;
     capacity_ = 0, host_.reset(), device_.reset();
     device_ = device_array<char>(capacity);
     host_ = pinned_array<char>(capacity);
     capacity_ = capacity;
   }
 
-  // Sends each parcel, and has launch(parcel, segments) enqueue its kernels and its fetch(). Returns when the caller's
-  // buffers have the results.
+  // Sends each parcel, and has launch(parcel, segments) enqueue its kernels and its fetch().
   template <class Launch>
-  void carry(cudaStream_t stream, trtwave_outcome* outcomes, Launch launch) {
-    Event fetched[kMostParcels];  // but for the last
+  void send(cudaStream_t stream, Launch launch) {
     size_t offset = 0;
     for (int i = 0; i < used_; offset += parcels_[i++].bytes()) {
       parcels_[i].move_to(host_.get() + offset, device_.get() + offset);
       launch(parcels_[i], parcels_[i].send(stream));
-      if (i + 1 < used_) fetched[i] = recorded_event(stream);
+      if (i + 1 < used_) fetched_[i] = recorded_event(stream);
     }
+  }
+
+  // Returns when the caller's buffers have the results of what was sent.
+  void receive(cudaStream_t stream, trtwave_outcome* outcomes) const {
     for (int i = 0; i < used_; outcomes += parcels_[i++].count()) {
       parcels_[i].touch_pages();
-      check(i + 1 < used_ ? cudaEventSynchronize(fetched[i].get()) : cudaStreamSynchronize(stream),
+      check(i + 1 < used_ ? cudaEventSynchronize(fetched_[i].get()) : cudaStreamSynchronize(stream),
             "running the kernels");
       parcels_[i].deliver(outcomes);
     }
   }
 
  private:
+  size_t needed() const {
+    size_t bytes = 0;
+    for (int i = 0; i < used_; ++i) bytes += parcels_[i].bytes();
+    return bytes;
+  }
+
   const FrameSizes sizes_;
   std::vector<Parcel> parcels_;
+  Event fetched_[kMostParcels - 1];  // The last has the stream's end instead.
   int used_ = 0;
   size_t capacity_ = 0;
   PinnedArray<char> host_;

@@ -75,7 +75,7 @@ struct Arena {
 
 }  // namespace trtwave
 
-// Each model derives its own. Its device must be current for construction, run() and destruction.
+// Each model derives its own. Its device must be current for construction, destruction and any work.
 struct trtwave_vocoder {
  public:
   virtual ~trtwave_vocoder() = default;
@@ -97,6 +97,24 @@ struct trtwave_vocoder {
              stream ? stream : stream_.get(), outcomes + done, timing);
     }
   }
+
+  // The first half of run() for one segment. It returns false where that would allocate, or launch many kernels.
+  bool start(int tactic, const void* segment) {
+    const int rows = place(segment, 1, 1);
+    if (rows > room_ || !arena_->bytes || !staging_.has_room() || !starts_quickly(tactic, rows)) return false;
+    trtwave::Stopwatch idle(nullptr, own_stream());
+    started_ = send(tactic, own_stream(), idle);
+    return true;
+  }
+
+  // The second half.
+  void finish(trtwave_outcome* outcome) {
+    trtwave::require(bool(started_), "no segment has been started");
+    receive(std::move(started_), outcome);
+  }
+
+  // Waits for a segment that was started and not finished, and drops its audio.
+  void abandon() { started_.reset(); }
 
  protected:
   trtwave_vocoder(const trtwave::FrameSizes& sizes, const trtwave_denoiser* denoiser,
@@ -131,19 +149,32 @@ struct trtwave_vocoder {
   trtwave::Denoiser denoiser() const { return denoiser_.view(); }
 
  private:
+  // A stream with work on it. However a call ends, nothing of it may still run when the next one reuses the buffers.
+  using Running = trtwave::Owned<cudaStream_t, cudaStreamSynchronize>;
+
   void launch(int tactic, const void* segments, int count, cudaStream_t stream, trtwave_outcome* outcomes,
               trtwave_timing* timing) {
+    const auto lock = reserve(place(segments, count, timing ? 1 : trtwave::Staging::kMostParcels));
+    trtwave::Stopwatch stopwatch(timing, stream);
+    receive(send(tactic, stream, stopwatch), outcomes);
+    stopwatch.report();
+  }
+
+  // Returns the rows that the segments need.
+  int place(const void* segments, int count, int most_parcels) {
     using namespace trtwave;
-    const int rows = staging_.place(segments, count, timing ? 1 : Staging::kMostParcels);
+    abandon();
+    const int rows = staging_.place(segments, count, most_parcels);
     for (const Parcel& parcel : staging_) {
       require(!parcel.denoises() || denoiser().size, "a segment asks for a denoiser that the vocoder was not given");
     }
-    const auto lock = reserve(rows);
-    // However a call ends, nothing of it may still be running when the next one reuses the buffers.
-    Owned<cudaStream_t, cudaStreamSynchronize> drain(stream);
+    return rows;
+  }
 
-    Stopwatch stopwatch(timing, stream);
-    staging_.carry(stream, outcomes, [&](const Parcel& parcel, const Segments& sent) {
+  Running send(int tactic, cudaStream_t stream, trtwave::Stopwatch& stopwatch) {
+    using namespace trtwave;
+    Running running(stream);
+    staging_.send(stream, [&](const Parcel& parcel, const Segments& sent) {
       const PlacedSegment& last = parcel.segment(parcel.count() - 1);
       const Call call{tactic,   parcel.rows(),     last.first_row + last.frames, sent,
                       last,     parcel.denoises(), arena_->memory.get(),         stream,
@@ -152,13 +183,20 @@ struct trtwave_vocoder {
       parcel.fetch(stream);
       while_waiting(call);
     });
-    drain.release();
-    stopwatch.report();
+    return running;
+  }
+
+  void receive(Running running, trtwave_outcome* outcomes) {
+    staging_.receive(running.get(), outcomes);
+    running.release();
   }
 
   virtual size_t scratch_bytes(int rows) const = 0;
   // Launches every kernel, from the segments' inputs to their audio.
   virtual void enqueue(const trtwave::Call& call) = 0;
+  // Whether that takes only a few launches. A model that shares its workspace must say no, since start() cannot hold
+  // it.
+  virtual bool starts_quickly(int /* tactic */, int /* rows */) const { return false; }
   // Host work that costs nothing, since the GPU is busy with the call.
   virtual void while_waiting(const trtwave::Call&) {}
   // The scratch memory is about to move.
@@ -171,4 +209,5 @@ struct trtwave_vocoder {
   std::shared_ptr<trtwave::Arena> arena_;
   int room_ = 0;           // the rows that this vocoder has asked the workspace for
   size_t room_bytes_ = 0;  // and their size
+  Running started_;        // between start() and finish()
 };

@@ -74,3 +74,17 @@ size_t trtwave_vocoder_bytes(const trtwave_model* model, int32_t flow_count, con
   const int transform = Denoiser::size_of(denoiser);
   return value_or(size_t{0}, [&] { return WaveGlow::bytes(geometry_of(model), flow_count, transform, frames); });
 }
+
+int32_t trtwave_vocoder_start(trtwave_vocoder* vocoder, int32_t tactic, const trtwave_segment* segment) {
+  return value_or(false, [&] {
+    const DeviceScope scope(present(vocoder).device());
+    return vocoder->start(tactic, &present(segment));
+  });
+}
+
+trtwave_status trtwave_vocoder_finish(trtwave_vocoder* vocoder, trtwave_outcome* outcome) {
+  return guarded([&] {
+    const DeviceScope scope(present(vocoder).device());
+    vocoder->finish(&present(outcome));
+  });
+}

@@ -129,6 +129,10 @@ void WaveGlow::enqueue(const Call& call) {
   finish_segments(layers, call, denoiser(), scratch.audio, scratch.frames);
 }
 
+bool WaveGlow::starts_quickly(int tactic, int rows) const {
+  return tactics_.at(tactic, rows).enqueue_flows || graphs_.has({tactic, rows});
+}
+
 void WaveGlow::while_waiting(const Call& call) {
   if (wants_graph_) graphs_.add({call.tactic, call.rows}, [&](Queue& graph) { enqueue_flows(call, graph); });
 }

@@ -33,6 +33,7 @@ class WaveGlow final : public trtwave_vocoder {
 
   size_t scratch_bytes(int rows) const override { return Scratch::bytes(geometry_, denoiser().size, rows); }
   void enqueue(const Call& call) override;
+  bool starts_quickly(int tactic, int rows) const override;
   void while_waiting(const Call& call) override;
   void forget_scratch() override { graphs_.clear(); }
 

@@ -11,6 +11,7 @@ import torch
 from tests.runtime.support import cut
 from tests.runtime.test_gpu import forbid_downloads, written_late
 from trtwave.errors import InputError
+from trtwave.runtime.dispatcher import Dispatcher
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::trtwave.errors.TrtwaveWarning")]
 
@@ -117,3 +118,18 @@ def test_a_bad_piece_on_the_gpu_is_named_and_no_stream_changes(voice_cuda, speec
     with pytest.raises(InputError, match=r"^Stream 5: The mel holds NaN"):
         voice_cuda.push_many(streams, bad)
     assert torch.equal(torch.stack(voice_cuda.push_many(streams, mels, finish=True)), voice_cuda(mels, seed=0))
+
+
+def test_a_lone_task_that_is_cancelled_after_its_launch_disturbs_no_later_one(voice_cuda, speech, monkeypatch):
+    async def main():
+        for seed in range(20):
+            doomed = asyncio.create_task(voice_cuda.acall(speech[:, 60:120], seed=99))
+            await asyncio.sleep(0)
+            doomed.cancel()
+            await asyncio.wait([doomed])
+            for _ in range(2):
+                assert np.array_equal(await voice_cuda.acall(speech[:, :60], seed=seed), expected[seed])
+
+    monkeypatch.setattr(Dispatcher, "contended", False)
+    expected = [voice_cuda(speech[:, :60], seed=seed) for seed in range(20)]
+    asyncio.run(main())

@@ -68,6 +68,53 @@ def test_a_lone_caller_runs_in_their_own_thread_and_starts_no_other(speech):
     assert set(threading.enumerate()) <= before
 
 
+class Starting(Gated):
+    """Notes the length of each segment that it is asked to start, and the thread that asks."""
+
+    def __init__(self):
+        super().__init__()
+        self.starts = []
+
+    def start(self, segment):
+        self.starts.append((segment.frames, threading.current_thread()))
+
+
+def test_a_lone_task_starts_the_engine_and_leaves_the_waiting_to_the_dispatcher(speech):
+    async def alone(call):
+        task = asyncio.create_task(call)
+        while engine.started == len(engine.groups):
+            await asyncio.sleep(0.001)
+        engine.permits.release()
+        return await task
+
+    vocoder = vocoder_on(engine := Starting())
+    assert np.array_equal(asyncio.run(alone(vocoder.acall(speech[:, :30]))), echoed(speech[:, :30]))
+    piece = asyncio.run(alone(vocoder.open_stream().apush(speech[:, :40])))
+    assert np.array_equal(piece, echoed(speech[:, : 40 - vocoder.context.right]))
+    asyncio.run(alone(vocoder.acall([speech[:, :50]] * 2)))
+    assert engine.starts == [(30, threading.current_thread()), (40, threading.current_thread())]
+
+
+def test_a_task_starts_no_engine_that_is_running_or_has_lately_been_shared(make_scene, speech):
+    scene = make_scene(Starting())
+    task = scene.queue(asyncio.run, scene.vocoder.acall(speech[:, :30]))
+    scene.engine.open()
+    assert np.array_equal(task.result(PATIENCE), asyncio.run(scene.vocoder.acall(speech[:, :30])))
+    assert not scene.engine.starts
+
+
+def test_an_engine_that_fails_to_start_fails_that_task_alone(speech):
+    class Failing(Echo):
+        def start(self, segment):
+            if segment.frames == 13:
+                raise EngineError("unlucky")
+
+    vocoder = vocoder_on(Failing(gap=4))
+    with pytest.raises(EngineError, match="unlucky"):
+        asyncio.run(vocoder.acall(speech[:, :13]))
+    assert np.array_equal(asyncio.run(vocoder.acall(speech[:, :14])), echoed(speech[:, :14]))
+
+
 def test_threads_tasks_and_streams_that_wait_run_as_one_batch(scene, speech):
     vocoder = scene.vocoder
     calls = [scene.queue(vocoder, speech[:, :frames]) for frames in (30, 31)]

@@ -7,7 +7,7 @@ from trtwave.models.segment import Described, Outcome, Segment, Stack
 
 
 class Executor(ABC):
-    """One loaded engine. The scheduler makes one call of `run` at a time, from any thread."""
+    """One loaded engine. The scheduler makes one call of `start` or `run` at a time, from any thread."""
 
     device: int | None
     """The GPU whose buffers it takes, beside host arrays, or None if it takes host arrays only."""
@@ -24,6 +24,12 @@ class Executor(ABC):
     def prepare_stack(self, stack: Stack) -> list[Described] | None:
         """`prepare` for many segments at once, or None if the executor takes them only one by one."""
         return None
+
+    def start(self, segment: Segment) -> None:  # noqa: B027
+        """Launches a segment on the host ahead of its `run`, if that needs no waiting.
+
+        It is only a hint: nothing is written to the segment before its `run`, which may never come.
+        """
 
     @abstractmethod
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:

@@ -117,6 +117,8 @@ class Scheduler:
 
         if fill:
             elsewhere(partial(submit, fill), or_now=True)
+        elif arrays is HOST and len(work.segments) == 1 and not self._dispatcher.contended:
+            submit(partial(self._if_idle, self._start_engine, work.segments[0]))
         elif stream == PER_THREAD_STREAM:
             submit(wait)
         elif arrays.is_idle(stream):
@@ -238,6 +240,12 @@ class Scheduler:
                     del work.segments[len(work.outcomes) :]  # Its caller will raise, so the rest need not run.
                 elif work.progress:
                     work.progress()
+
+    def _start_engine(self, segment: Segment) -> None:
+        """Has the GPU begin while the dispatcher is still waking. If other work joins the batch, it begins again."""
+        with self._running, NATIVE_CODE:
+            self._check_open()
+            self.executor.start(segment)
 
     def _run_engine(self, segments: Sequence[Segment], stream: int | None) -> list[Outcome]:
         with self._running, NATIVE_CODE:

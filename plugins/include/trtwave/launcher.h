@@ -192,6 +192,15 @@ TRTWAVE_API trtwave_status trtwave_vocoder_run(trtwave_vocoder* vocoder, int32_t
                                                const trtwave_segment* segments, int32_t count, void* stream,
                                                trtwave_outcome* outcomes, trtwave_timing* timing);
 
+/* trtwave_vocoder_run() in two halves, for a thread that must not wait. Only WaveGlow's library has them.
+ *
+ * The first launches one segment, whose buffers are in host memory, and returns 1. If that would be slow or would fail,
+ * it returns 0 instead. The second, which any thread may call, waits for that segment and only then writes its audio.
+ * Running, starting or destroying in between abandons the segment.
+ */
+TRTWAVE_API int32_t trtwave_vocoder_start(trtwave_vocoder* vocoder, int32_t tactic, const trtwave_segment* segment);
+TRTWAVE_API trtwave_status trtwave_vocoder_finish(trtwave_vocoder* vocoder, trtwave_outcome* outcome);
+
 #ifdef __cplusplus
 }
 #endif

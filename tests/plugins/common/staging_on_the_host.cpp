@@ -48,9 +48,10 @@ int main() {
     std::vector<trtwave_outcome> outcomes(count);
     const int rows = staging.place(segments.data(), count, staging.kMostParcels);
     staging.reserve(room);
-    staging.carry(nullptr, outcomes.data(), [&](const trtwave::Parcel& parcel, const trtwave::Segments& sent) {
+    staging.send(nullptr, [&](const trtwave::Parcel& parcel, const trtwave::Segments& sent) {
       copy_noise(sent, sizes.hop), parcel.fetch(nullptr);
     });
+    staging.receive(nullptr, outcomes.data());
     int wrong = 0;
     for (int index = 0; index < count; ++index)
       wrong += audio[index] != noise[index] || outcomes[index].mel_low != index;

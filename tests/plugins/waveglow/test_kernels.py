@@ -296,3 +296,37 @@ def test_a_bad_call_is_an_error_and_the_next_one_works(opened):
         with pytest.raises(EngineError, match="keep only those"):
             kernels.run([Segment({"mel": case.mel[0]}, case.audio[0].copy(), 5, skip=1)], FALLBACK_TACTIC)
         assert snr(case.audio, run(kernels, case, FALLBACK_TACTIC)) >= RANDOM_DB
+
+
+@pytest.mark.parametrize("tactic", [FALLBACK_TACTIC, LOW_LATENCY])
+def test_a_segment_that_is_started_has_the_same_bits_and_any_other_call_abandons_it(opened, tactic):
+    def segment(seed, frames=52):
+        mel = np.ascontiguousarray(np.load(DEMO_MEL)[:, seed : seed + frames])
+        return Segment({"mel": mel}, np.full(frames * 256, np.nan, np.float32), frames, seed=seed, sigma=0.6)
+
+    with opened(*voice(256)) as kernels:
+        if reason := kernels.unsupported(tactic):
+            pytest.skip(reason)
+        kernels.start(first := segment(0), tactic)  # The workspace has yet to grow.
+        assert kernels._started is None
+        kernels.run([first], tactic)
+        outcomes = kernels.run([second := segment(1)], tactic)
+
+        kernels.start(started := segment(1), tactic)
+        assert kernels._started is started
+        started.inputs["mel"][:] = np.nan  # It has been read, and is not read again.
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(kernels.run, [started], tactic).result() == outcomes
+        assert np.array_equal(started.out, second.out)
+
+        kernels.start(abandoned := segment(2), tactic)
+        kernels.start(later := segment(0), tactic)
+        assert kernels._started is abandoned
+        kernels.run([later], tactic)
+        assert np.array_equal(later.out, first.out)
+
+        kernels.start(shared := segment(1), tactic)
+        kernels.run([shared, other := segment(0)], tactic)
+        assert np.array_equal([shared.out, other.out], [second.out, first.out])
+        kernels.start(abandoned, tactic)
+    assert np.isnan(abandoned.out).all()

@@ -70,6 +70,10 @@ class CudaExecutor(Executor):
     def prepare_stack(self, stack: Stack) -> list[Described]:
         return describe_stack(stack, self.kernels.describe(stack.first), self.kernels.library.slots)
 
+    def start(self, segment: Segment) -> None:
+        if self.kernels.can_start:
+            self.kernels.start(segment, self._tactic(segment.frames))
+
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:
         if len(segments) == 1:
             return self.kernels.run(segments, self._tactic(segments[0].frames), stream)

@@ -176,6 +176,8 @@ class Kernels:
         self._run = self._functions.trtwave_vocoder_run
         self._one_outcome = ctypes.create_string_buffer(launcher.OUTCOME.size)
         self.record = launcher.segment_record(len(library.slots))
+        self.can_start = launcher.has_halves(self._functions)
+        self._started: Segment | None = None
 
     def unsupported(self, tactic: int) -> str | None:
         """Why a tactic cannot run this model on this GPU, or None."""
@@ -185,16 +187,28 @@ class Kernels:
     def default_tactic(self, rows: int) -> int:
         return int(self._functions.trtwave_vocoder_default_tactic(self._handle, rows))
 
+    def start(self, segment: Segment, tactic: int) -> None:
+        """`Executor.start`, if it `can_start`. It does nothing while an earlier segment may still be running."""
+        if self._started is None:
+            described = segment.described or self.describe(segment)
+            if self._functions.trtwave_vocoder_start(self._handle, tactic, described):
+                self._started = segment
+
     def run(
         self, segments: Sequence[Segment], tactic: int, stream: int | None = None, timing: launcher.Timing | None = None
     ) -> list[Outcome]:
         count, stream = len(segments), _LEGACY_STREAM if stream == 0 else stream
+        started, self._started = self._started, None
         if count == 1:
             described, outcomes = segments[0].described or self.describe(segments[0]), self._one_outcome
         else:
             described = b"".join([segment.described or self.describe(segment) for segment in segments])
             outcomes = ctypes.create_string_buffer(launcher.OUTCOME.size * count)
-        if status := self._run(self._handle, tactic, described, count, stream, outcomes, timing):
+        if count == 1 and segments[0] is started:
+            status = self._functions.trtwave_vocoder_finish(self._handle, outcomes)
+        else:
+            status = self._run(self._handle, tactic, described, count, stream, outcomes, timing)
+        if status:
             launcher.check(self._functions, status)
         return list(map(_new_outcome, launcher.OUTCOME.iter_unpack(outcomes)))
 

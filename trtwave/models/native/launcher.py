@@ -65,6 +65,11 @@ _SIGNATURES: Signatures = {
         [c_void_p, c_int32, c_char_p, c_int32, c_void_p, c_char_p, POINTER(Timing)],
     ),
 }
+_HALVES: Signatures = {
+    "vocoder_start": (c_int32, [c_void_p, c_int32, c_char_p]),
+    "vocoder_finish": (STATUS, [c_void_p, c_char_p]),
+}
+"""The two halves of `vocoder_run`, which only some libraries have."""
 
 
 class OutOfMemoryError(EngineError):
@@ -84,10 +89,14 @@ def open_launcher(path: Path, own: Signatures) -> ctypes.CDLL:
         raise EngineError(f"the kernels could not be loaded: {error}") from None
     if (found := library.trtwave_abi_version()) != ABI_VERSION:
         raise EngineError(f"the launcher has ABI version {found}, and this trtwave speaks version {ABI_VERSION}")
-    for name, (result, arguments) in (_SIGNATURES | own).items():
+    for name, (result, arguments) in (_SIGNATURES | own | (_HALVES if has_halves(library) else {})).items():
         function = getattr(library, f"trtwave_{name}")
         function.restype, function.argtypes = result, arguments
     return library
+
+
+def has_halves(library: ctypes.CDLL) -> bool:
+    return hasattr(library, "trtwave_vocoder_start")
 
 
 def check(library: ctypes.CDLL, status: int) -> None:
