@@ -169,13 +169,21 @@ __device__ __forceinline__ void raise_counter(int* counter) {
   asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
-// Returns when the counter has reached `expected`. The stores that came before are then visible.
+// The stores that came before the value that it returns are then visible.
+__device__ __forceinline__ int read_counter(const int* counter) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+
 __device__ __forceinline__ void await_counter(const int* counter, int expected) {
-  for (Deadline deadline;; deadline.check()) {
-    int value;
-    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
-    if (value >= expected) return;
-  }
+  for (Deadline deadline; read_counter(counter) < expected;) deadline.check();
+}
+
+// Each lane names a counter, and all the lanes see the stores behind all of them. The warp never diverges.
+__device__ __forceinline__ void await_counters(const int* counter, int expected) {
+  for (Deadline deadline; __any_sync(~0u, read_counter(counter) < expected);) deadline.check();
+  __syncwarp();
 }
 
 // Makes this thread's writes to shared memory visible to wgmma.

@@ -11,10 +11,12 @@
 
 namespace trtwave::hopper {
 
+// All of a descriptor() but its address: a swizzle of 128 bytes, and 1,024 bytes from eight rows to the next.
+constexpr uint64_t kSwizzledRows = 1ull << 62 | uint64_t(1024 >> 4) << 32;
+
 // Describes 16 columns, from column 16 k on, of a tile in shared memory whose 128-byte rows are swizzled as TMA does.
 __device__ __forceinline__ uint64_t descriptor(const half* tile, int k) {
-  constexpr uint64_t kSwizzle128 = 1ull << 62, kEightRowStride = uint64_t(1024 >> 4) << 32;
-  return kSwizzle128 | kEightRowStride | (((shared_address(tile) & 0x3ffff) >> 4) + 2 * k);
+  return kSwizzledRows | (((shared_address(tile) & 0x3ffff) >> 4) + 2 * k);
 }
 
 // The same for a tile that is not swizzled, and lies in planes of 8 columns and `Rows` rows.
@@ -39,11 +41,17 @@ __device__ __forceinline__ void pin(float (&acc)[Count]) {
   for (float& value : acc) asm volatile("" : "+f"(value)::"memory");
 }
 
-// The same for an A operand, which the compiler would otherwise finish only where it is used.
+// The same for an A operand or descriptors, which the compiler would otherwise finish only where it is used.
 template <int Count>
 __device__ __forceinline__ void pin(uint32_t* pairs) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(pairs[i]));
+}
+
+// And for an address.
+template <class T>
+__device__ __forceinline__ void pin(T*& pointer) {
+  asm volatile("" : "+l"(pointer));
 }
 
 // Each N has two overloads of wgmma(acc, a, b): A is a descriptor, or four registers.

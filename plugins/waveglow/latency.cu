@@ -11,8 +11,8 @@
 // It adds in the same order as the kernel in hopper_kernel.cuh, and so gives the same bits.
 //
 // These gained nothing: multicasting the taps' weights within pairs of blocks, having L2 evict the conditioning first,
-// prefetching two layers ahead, delaying the polls, waiting for each tap's phase by itself, and holding a tap's weights
-// in registers.
+// prefetching two layers ahead, delaying the polls, waiting for each tap's phase by itself, holding a tap's weights in
+// registers, starting the mix on the first half of the gated values, and having one warpgroup end its gate first.
 #include "common/tensor_map.h"
 #include "waveglow/latency_consumer.cuh"
 #include "waveglow/latency_producers.cuh"
@@ -47,7 +47,7 @@ __global__ __launch_bounds__(kThreads, 1) void flows(const __grid_constant__ Map
       feed_rows(layers, plan, maps, shared);
     } else if (warp == kAnnouncerWarp) {
       announce(layers, plan, shared.announced);
-    } else if (warp == kWeightWarp && elect_one()) {
+    } else if (warp == kWeightWarp) {
       feed_weights(layers, plan, maps, shared);
     }
   }

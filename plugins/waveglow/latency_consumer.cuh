@@ -99,8 +99,8 @@ class Consumer {
 
   template <int Blocks, int Count>
   __device__ __forceinline__ void gate_stage(float (&pre)[Count], uint32_t& held) {
-    const uint64_t weights = descriptor(shared_.weights[weights_.index][0] + warp_ / 4 * 64 * kBlock, 0);
-    const uint64_t rows = descriptor(shared_.rows[rows_.index][0], 0);
+    const uint32_t weights = descriptor(shared_.weights[weights_.index][0] + warp_ / 4 * 64 * kBlock, 0);
+    const uint32_t rows = descriptor(shared_.rows[rows_.index][0], 0);
     shared_.weight_ring.full[weights_.index].wait(weights_.parity);
     shared_.row_ring.full[rows_.index].wait(rows_.parity);
     wgmma_fence();
@@ -119,6 +119,8 @@ class Consumer {
   __device__ __forceinline__ void mix(const Step& step, WarpRows& rows, const MixBias& bias, int first_row) const {
     Ending end;
     if (!layers_.has_residual(step.layer)) rows.prepare_end(step, end);
+    Residual residual;
+    if (N <= kMixRows) rows.prepare_residual(step, residual);
     MixSums sums = {};
 #pragma unroll
     for (int i = 0; i < kBlock / 2; ++i) sums[i] = i % 2 ? bias[i / 4].y : bias[i / 4].x;
@@ -127,20 +129,22 @@ class Consumer {
     : part_count() == 2 ? mix_gated<2>(sums, rows, at)
                         : mix_gated<1>(sums, rows, at);
     if (step.layer == 0) {  // Its x is its input times `start`.
-      const uint64_t weights = awaited_weights(at),
+      const uint32_t weights = awaited_weights(at),
                      input = descriptor(shared_.rows[rows_.index][0] + first_row * kBlock, 0);
       shared_.row_ring.full[rows_.index].wait(rows_.parity);
       multiply<1>(sums, [&](int k) { wgmma(sums, slice<N>(input, k), slice<kGateColumns>(weights, k)); });
     }
-    rows.add(step, sums, end);
+    if (N > kMixRows) rows.prepare_residual(step, residual);  // Beside a second turn's rows, it would spill.
+    rows.add(step, sums, residual, end);
     rows.exchange.advance();
   }
 
   template <int Blocks>
   __device__ __forceinline__ void mix_gated(MixSums& sums, const WarpRows& rows, WeightPosition& at) const {
-    uint64_t weights[ceil_div(Blocks, kBlocks)];
+    uint32_t weights[ceil_div(Blocks, kBlocks)];
 #pragma unroll
-    for (uint64_t& stage : weights) stage = awaited_weights(at);
+    for (uint32_t& stage : weights) stage = awaited_weights(at);
+    pin<ceil_div(Blocks, kBlocks)>(weights);
     uint32_t gated[4 * Blocks * kSlices];
     if (rows.exist()) {
       rows.exchange.take(gated);
@@ -165,9 +169,9 @@ class Consumer {
     pin(sums);
   }
 
-  __device__ __forceinline__ uint64_t awaited_weights(WeightPosition& at) const {
+  __device__ __forceinline__ uint32_t awaited_weights(WeightPosition& at) const {
     shared_.weight_ring.full[at.index].wait(at.parity);
-    const uint64_t weights = descriptor(shared_.weights[at.index][0], 0);
+    const uint32_t weights = descriptor(shared_.weights[at.index][0], 0);
     at.advance();
     return weights;
   }
@@ -183,10 +187,14 @@ class Consumer {
     if (step.layer == 0) free(shared_.weight_ring, weights_), free(shared_.row_ring, rows_);
   }
 
-  // The k-th 16 columns of a stage whose blocks have `Rows` rows. Only the descriptor's low word changes.
+  // The k-th 16 columns of a stage whose blocks have `Rows` rows, from the low word of the stage's descriptor. Joined
+  // in C++, the words would be added with a carry, which takes longer than the product before it.
   template <int Rows>
-  __device__ __forceinline__ static uint64_t slice(uint64_t stage, int k) {
-    return (stage >> 32 << 32) | (uint32_t(stage) + (k / kSlices * Rows * kRowBytes >> 4) + 2 * (k % kSlices));
+  __device__ __forceinline__ static uint64_t slice(uint32_t stage, int k) {
+    const uint32_t low = stage + (k / kSlices * Rows * kRowBytes >> 4) + 2 * (k % kSlices);
+    uint64_t both;
+    asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(low), "n"(uint32_t(kSwizzledRows >> 32)));
+    return both;
   }
 
   const Layers& layers_;

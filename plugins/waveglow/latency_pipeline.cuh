@@ -27,16 +27,23 @@ struct Ring {
   using Position = RingPosition<Stages>;
   using Stage = half[Blocks][Rows * kBlock];
 
-  // Fills stages with a run's blocks, by copy(target, block, barrier), which must copy `rows` rows.
-  template <class Copy>
-  __device__ __forceinline__ void fill(Stage* stages, Position& at, int blocks, int rows, Copy copy) {
+  // Fills stages with a run's blocks, by copy(target, block, barrier), which must copy `rows` rows. Before the
+  // copies of a stage, await(its first block) may wait.
+  //
+  // That wait holds up every block, so little must be left to do after it: the stage has been taken by then, and since
+  // a whole warp calls this, the copies' operands are in uniform registers.
+  template <class Await, class Copy>
+  __device__ __forceinline__ void fill(Stage* stages, Position& at, int blocks, int rows, Await await, Copy copy) {
 #pragma unroll 1
     for (int block = 0; block < blocks; block += Blocks, at.advance()) {
       empty[at.index].wait_or_trap(at.parity ^ 1);
-      full[at.index].arrive_expecting(min(Blocks, blocks - block) * rows * kRowBytes);
+      if (elect_one()) full[at.index].arrive_expecting(min(Blocks, blocks - block) * rows * kRowBytes);
+      await(block);
+      if (elect_one()) {
 #pragma unroll
-      for (int i = 0; i < Blocks; ++i) {
-        if (block + i < blocks) copy(stages[at.index][i], block + i, full[at.index]);
+        for (int i = 0; i < Blocks; ++i) {
+          if (block + i < blocks) copy(stages[at.index][i], block + i, full[at.index]);
+        }
       }
     }
   }

@@ -1,6 +1,7 @@
 // The warps that feed the low-latency kernel's consumers, and the one that announces their results.
 #pragma once
 
+#include "common/wgmma.cuh"
 #include "waveglow/latency_pipeline.cuh"
 #include "waveglow/prefetch.cuh"
 
@@ -10,25 +11,28 @@ namespace trtwave::latency {
 template <int N>
 __device__ __forceinline__ void feed_rows(const Layers& layers, const Plan& plan, const Maps& maps, Shared<N>& shared) {
   typename Shared<N>::Rows::Position at;
-  const bool leader = elect_one();
-  const auto feed = [&](const Run& run) {
+  const auto feed = [&](const Run& run, auto await) {
+    const CUtensorMap* map = &maps.sources[run.source];
+    pin(map);
     const auto copy = [&](half* target, int block, Barrier& full) {
-      copy_box(target, maps.sources[run.source], {block * kBlock, run.shift, run.plane}, full);
+      copy_box(target, *map, {block * kBlock, run.shift, run.plane}, full);
     };
-    if (leader) shared.row_ring.fill(shared.rows, at, run.blocks, gate_rows(layers), copy);
-    __syncwarp();
+    shared.row_ring.fill(shared.rows, at, run.blocks, gate_rows(layers), await, copy);
   };
+  const auto at_once = [](int) {};
   for (Step step = Step::first(plan); step.index < plan.end_step; step = step.next(layers)) {
     const auto gate_run = [&](int run) { return layers.gate_run(step.layer, own_phase(), run); };
-    feed(gate_run(0));
+    feed(gate_run(0), at_once);
     const Run taps[] = {gate_run(1), gate_run(2), gate_run(3)};
-    if (lane() < kAwaitedPhases) {
-      await_counter(finished(layers, awaited_phase(layers, step.layer, lane())), finished_before(step.index));
+    const int* counter = finished(layers, awaited_phase(layers, step.layer, min(lane(), kAwaitedPhases - 1)));
+    feed(taps[0], [&](int block) {
+      if (block == 0) await_counters(counter, finished_before(step.index)), fence_bulk_reads();
+    });
+    if (step.layer > 0) {
+      feed(taps[1], at_once), feed(taps[2], at_once);
+    } else {
+      feed(layers.mix_run(0, own_phase(), 1), at_once);
     }
-    __syncwarp();
-    fence_bulk_reads();
-    feed(taps[0]);
-    step.layer > 0 ? feed(taps[1]), feed(taps[2]) : feed(layers.mix_run(0, own_phase(), 1));
   }
   // It outlasts the consumers, so that it can trap if they are stuck.
   await_counter(finished(layers, own_phase()), finished_before(plan.end_step));
@@ -47,16 +51,17 @@ __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& p
 #pragma unroll 1
     for (int index = 0; index < layers.gate_runs(step.layer); ++index) {
       const Run run = layers.gate_run(step.layer, own_phase(), index);
+      const auto yield = [&](int block) {
+        if (!Shared<N>::kYields || !run.common_rows || step.index == plan.first_step) return;
+        const int parity = (step.index - plan.first_step - 1) % 2;
+        if (block == Shared<N>::kBlocks) shared.gated_arrived.wait_or_trap(parity);
+        if (block == 2 * Shared<N>::kBlocks) shared.announced.wait_or_trap(parity);
+      };
       const auto copy = [&](half* target, int block, Barrier& full) {
         const int row = run.weight_row + block * run.weight_step;
-        if (Shared<N>::kYields && run.common_rows && step.index > plan.first_step) {
-          const int parity = (step.index - plan.first_step - 1) % 2;
-          if (block == Shared<N>::kBlocks) shared.gated_arrived.wait_or_trap(parity);
-          if (block == 2 * Shared<N>::kBlocks) shared.announced.wait_or_trap(parity);
-        }
         copy_box(target, maps.gate_weights, {0, row + own_part() * kGateColumns, step.flow}, full);
       };
-      shared.weight_ring.fill(shared.weights, at, run.blocks, kGateColumns, copy);
+      shared.weight_ring.fill(shared.weights, at, run.blocks, kGateColumns, yield, copy);
     }
 #pragma unroll 1
     for (int index = 0; index < layers.mix_runs(step.layer); ++index) {
@@ -66,7 +71,7 @@ __device__ __forceinline__ void feed_weights(const Layers& layers, const Plan& p
         copy_box(target, maps.mix_weights, {0, row + own_part() * kBlock, step.flow}, full);
         copy_box(target + kBlock * kBlock, maps.out_weights, {0, row + layers.channels, step.flow}, full);
       };
-      shared.weight_ring.fill(shared.weights, at, run.blocks, kMixColumns, copy);
+      shared.weight_ring.fill(shared.weights, at, run.blocks, kMixColumns, [](int) {}, copy);
     }
   }
 }
@@ -97,7 +102,7 @@ __device__ __forceinline__ void prefetch_weights(const Layers& layers, const Ste
 __device__ __forceinline__ void announce(const Layers& layers, const Plan& plan, Barrier& announced) {
   const auto raise = [&] {
     meet_at_end_of_step();
-    if (lane() == 0) raise_counter(finished(layers, own_phase()));
+    if (elect_one()) raise_counter(finished(layers, own_phase()));
     __syncwarp();
   };
   if (plan.first_step == 0) raise();

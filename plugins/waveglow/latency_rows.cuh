@@ -4,6 +4,7 @@
 // block. So addresses are worked out once, and nothing is read back that the warp itself wrote.
 #pragma once
 
+#include "common/wgmma.cuh"
 #include "waveglow/flow_end.cuh"
 #include "waveglow/latency_exchange.cuh"
 #include "waveglow/latency_schedule.cuh"
@@ -18,6 +19,12 @@ struct Ending {
   FlowEnd::Turn turn;
 };
 
+// What any other layer works out ahead: its x, laid out as the sums are, and where the new x of each half goes.
+struct Residual {
+  float x[kBlock / 2];
+  uint4* places[2];
+};
+
 // Every part of a phase computes all of `out`, so the parts share the coupling, four rows at a time.
 class WarpRows {
  public:
@@ -26,6 +33,7 @@ class WarpRows {
       : exchange(layers, plan.first_step, own_phase(), row, 0), layers_(layers), plan_(plan), row_(row) {
     const RowPair rows = pair(plan.first_step);
     owned_ = rows.owned();
+    hopper::pin<1>(&owned_);  // Its two bits would otherwise keep a register each.
     rows.load_x<kBlock>(x_, own_part() * kBlock);
     rows.load_out(out_);
     half* first = layers.planes_at(layers.x_plane(0, own_phase()), row + lane() / 4) + own_part() * kBlock;
@@ -41,17 +49,27 @@ class WarpRows {
     end.turn.load(layers_, plan_.flows, own_phase(), row_ + 4 * own_part());
   }
 
-  __device__ __forceinline__ void add(const Step& step, MixSums& sums, Ending& end) {
+  // Before the mix, while the gated values are on their way.
+  __device__ __forceinline__ void prepare_residual(const Step& step, Residual& residual) const {
+#pragma unroll
+    for (float& value : residual.x) value = -0.f;  // Adding to it changes no bit, and costs no instruction.
+    RowPair::add_x<kBlock>(residual.x, x_);
+    const int row_stride = layers_.channels / 8;
+    residual.places[0] = place_ + layers_.x_plane(step.layer + 1, 0) * layers_.rows * row_stride;
+    residual.places[1] = residual.places[0] + 8 * row_stride;
+    hopper::pin(residual.x), hopper::pin(residual.places[0]), hopper::pin(residual.places[1]);
+  }
+
+  __device__ __forceinline__ void add(const Step& step, MixSums& sums, const Residual& residual, Ending& end) {
     if (!exist()) return;
 #pragma unroll
     for (int i = 0; i < 4; ++i) out_[i] += sums[kBlock / 2 + i];
     if (!layers_.has_residual(step.layer)) return end_flow(end);
-    RowPair::add_x<kBlock>(sums, x_);
-    const int row_stride = layers_.channels / 8;
-    uint4* place = place_ + layers_.x_plane(step.layer + 1, 0) * layers_.rows * row_stride;
+#pragma unroll
+    for (int i = 0; i < kBlock / 2; ++i) sums[i] += residual.x[i];
 #pragma unroll
     for (int i = 0; i < kBlock / 16; ++i)
-      place[i % 2 * 8 * row_stride + i / 2 * 4] = x_[i] = RowPair::new_x(sums, i, owned_);
+      __stwb(residual.places[i % 2] + i / 2 * 4, x_[i] = RowPair::new_x(sums, i, owned_));
   }
 
   // For whatever follows a launch that applies no coupling.
@@ -79,7 +97,7 @@ class WarpRows {
   const Layers& layers_;
   const Plan& plan_;
   const int row_;
-  int owned_;
+  uint32_t owned_;
   uint4 x_[kBlock / 16], *place_;
   float out_[4];
 };
