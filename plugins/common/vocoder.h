@@ -194,8 +194,7 @@ struct trtwave_vocoder {
   virtual size_t scratch_bytes(int rows) const = 0;
   // Launches every kernel, from the segments' inputs to their audio.
   virtual void enqueue(const trtwave::Call& call) = 0;
-  // Whether that takes only a few launches. A model that shares its workspace must say no, since start() cannot hold
-  // it.
+  // Whether that takes only a few launches. A model that shares its workspace must say no: start() holds no lock.
   virtual bool starts_quickly(int /* tactic */, int /* rows */) const { return false; }
   // Host work that costs nothing, since the GPU is busy with the call.
   virtual void while_waiting(const trtwave::Call&) {}

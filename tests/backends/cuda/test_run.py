@@ -7,6 +7,7 @@ import pytest
 
 from trtwave.backends.cuda.run import Choice, CudaExecutor
 from trtwave.errors import TrtwaveWarning
+from trtwave.models.native.kernels import Kernels
 from trtwave.models.segment import Outcome, Segment
 
 DEFAULT, LONG = 1, 9
@@ -66,3 +67,45 @@ def test_it_lists_every_tactic_that_a_call_may_get():
     assert CudaExecutor(Recorder(), CHOICES, 0, 16384).tactics() == [10, 12]
     assert CudaExecutor(Recorder(), [], 0, 16384).tactics() == [DEFAULT, LONG]
     assert CudaExecutor(Recorder(), [], 0, 2048).tactics() == [DEFAULT]
+
+
+def on_launcher(**halves):
+    """An executor on a stand-in for the launcher, and the names of the functions that it has called."""
+    called = []
+
+    def noting(name, result):
+        return lambda *arguments: called.append(name) or result
+
+    functions = {f"trtwave_vocoder_{name}": noting(name, result) for name, result in {"run": 0, **halves}.items()}
+    functions = SimpleNamespace(**functions, trtwave_vocoder_tactic_refusal=lambda handle, tactic: None)
+    library = SimpleNamespace(**vars(Recorder.library), functions=functions, slots=["mel"], create=lambda *_: None)
+    return CudaExecutor(Kernels(library, {}, 0, variant="folded", rows=1), CHOICES, 0, 1000), called
+
+
+def described():
+    segment = Segment({}, np.empty(0), 1)
+    segment.described = b"alike"
+    return segment
+
+
+def test_only_the_segment_that_was_started_is_finished_and_only_once():
+    (executor, called), own, other = on_launcher(start=1, finish=0), described(), described()
+    for batches, expected in [
+        ([[own], [own]], ["start", "finish", "run"]),
+        ([[other], [own]], ["start", "run", "run"]),
+        ([[own, other], [own]], ["start", "run", "run"]),
+    ]:
+        called.clear()
+        executor.start(own)
+        executor.start(other)  # The launcher would wait for the first.
+        for batch in batches:
+            executor.run(batch)
+        assert called == expected
+
+
+@pytest.mark.parametrize(("halves", "expected"), [({}, ["run"]), ({"start": 0, "finish": 0}, ["start", "run"])])
+def test_a_segment_runs_whole_if_the_launcher_cannot_start_it_or_declines(halves, expected):
+    executor, called = on_launcher(**halves)
+    executor.start(segment := described())
+    executor.run([segment])
+    assert called == expected
