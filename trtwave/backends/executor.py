@@ -26,9 +26,9 @@ class Executor(ABC):
         return None
 
     def start(self, segment: Segment) -> None:  # noqa: B027
-        """Launches a segment on the host ahead of its `run`, if that needs no waiting.
+        """Launches a segment ahead of its `run`, if that needs no waiting.
 
-        It is only a hint: nothing is written to the segment before its `run`, which may never come.
+        Its buffers are host arrays. This is only a hint: nothing is written to them before `run`, which may never come.
         """
 
     @abstractmethod

@@ -71,8 +71,7 @@ class CudaExecutor(Executor):
         return describe_stack(stack, self.kernels.describe(stack.first), self.kernels.library.slots)
 
     def start(self, segment: Segment) -> None:
-        if self.kernels.can_start:
-            self.kernels.start(segment, self._tactic(segment.frames))
+        self.kernels.start(segment, self._tactic(segment.frames))
 
     def run(self, segments: Sequence[Segment], stream: int | None = None) -> list[Outcome]:
         if len(segments) == 1:

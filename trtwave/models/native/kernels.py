@@ -176,7 +176,7 @@ class Kernels:
         self._run = self._functions.trtwave_vocoder_run
         self._one_outcome = ctypes.create_string_buffer(launcher.OUTCOME.size)
         self.record = launcher.segment_record(len(library.slots))
-        self.can_start = launcher.has_halves(self._functions)
+        self._has_halves = launcher.has_halves(self._functions)
         self._started: Segment | None = None
 
     def unsupported(self, tactic: int) -> str | None:
@@ -188,8 +188,8 @@ class Kernels:
         return int(self._functions.trtwave_vocoder_default_tactic(self._handle, rows))
 
     def start(self, segment: Segment, tactic: int) -> None:
-        """`Executor.start`, if it `can_start`. It does nothing while an earlier segment may still be running."""
-        if self._started is None:
+        """`Executor.start`. It does nothing while an earlier segment may still be running."""
+        if self._has_halves and self._started is None:
             described = segment.described or self.describe(segment)
             if self._functions.trtwave_vocoder_start(self._handle, tactic, described):
                 self._started = segment
